@@ -1,0 +1,5 @@
+"""The paper's tables and figures, and the benchmarks."""
+
+from mgtl_tf import runtime
+
+runtime.start()

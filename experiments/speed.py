@@ -1,0 +1,130 @@
+"""Times the product's own MGTL step on the yardstick's workloads.
+
+    python -m experiments.speed rec15 [--seconds 20] [--yardstick]
+
+Sizes and id distributions are those of plain_keras.py. Half of each source batch is kept, and
+every batch updates discriminator, model and selector and scores one validation batch. The last
+line is JSON: `rows_per_s` is the paper's algorithm, `default_rows_per_s` ours at the same sizes.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from experiments import plain_keras
+from experiments.plain_keras import EPISODE, POOL, REC, SEQUENCE, VOCABULARY
+from mgtl_tf.data.dataset import Data
+from mgtl_tf.data.layout import Layout
+from mgtl_tf.data.store import Rows, Store
+from mgtl_tf.methods.mgtl.game import Mgtl
+from mgtl_tf.runs import config
+from mgtl_tf.runs.fitting import build
+from mgtl_tf.runs.settings import settings
+from mgtl_tf.training.loop import episode_batches
+
+SIZES = {
+    "rec": ["width", "shared_layers", "head_layers", "discriminator_layers", "selector_width"]
+    + ["selector_layers"],
+    "text": ["hidden", "head_layers", "discriminator_layers", "selector_layers"],
+}
+
+
+class KeepsHalf(Mgtl):
+    """So that the work per step does not depend on what the selector has learnt."""
+
+    def keep(self, probability: tf.Tensor) -> tf.Tensor:
+        rank = tf.argsort(tf.argsort(probability))
+        return rank >= probability.shape[0] // 2
+
+
+def workload_data(workload: str, folder: Path) -> Data:
+    if workload == "text":
+        layout = Layout([VOCABULARY] * 2, [SEQUENCE] * 2, [False] * 2, one_vocabulary=True)
+    else:
+        single, lists = REC[workload]
+        slots = [1] * len(single) + [SEQUENCE] * len(lists)
+        layout = Layout([*single, *lists], slots, [size == 100 for size in (*single, *lists)])
+    rng, size = np.random.default_rng(0), 128 if workload == "text" else 1024
+
+    def draw(count: int, domain: int) -> Rows:
+        columns, label = plain_keras.batch(workload, rng, count)
+        ids = np.concatenate([column.reshape(count, -1) for column in columns], 1)
+        ids = np.where(ids > 0, ids - 1 + layout.offsets[layout.field_of_slot], 0).astype(np.int32)
+        return Rows(ids, label[:, 0], np.ones(count, np.float32), np.full(count, domain, np.int32))
+
+    def store(count: int, domain: int) -> Store:
+        stored = Store(folder / str(domain), sum(layout.slots), layout.table_size, count)
+        stored.append(draw(count, domain))
+        return stored
+
+    encoder: Any = SimpleNamespace(layout=layout)
+    source, target, held_out = store(POOL * 2 * size, 1), store(POOL * size, 0), draw(size, 0)
+    return Data(encoder, source, target, held_out, held_out, [workload])
+
+
+def configure(task: str, default: bool) -> None:
+    """The paper's config, or the default one with the paper's sizes."""
+    params = [f"Recipe.episode_length={EPISODE}", "Game.reserve_reward_rows=False"]
+    config.configure([f"gin/paper/{task}.gin"], params)
+    if default:
+        names = [f"{task.title()}.{name}" for name in SIZES[task]]
+        names += ["Recipe.source_batch", "Recipe.batch_ratio", "Game.reward_rows"]
+        params += [f"{name}={config.bound(name)!r}" for name in names]
+        config.configure([f"gin/{task}.gin"], params)
+
+
+def step_seconds(workload: str, data: Data, default: bool, seconds: float) -> tuple[float, int]:
+    """The median time of a step, and the rows in one."""
+    configure("text" if workload == "text" else "rec", default)
+    task: Any = settings().task
+    if workload == "text":
+        shape = data.encoder.layout.table_size, 300
+        task.vectors = np.random.default_rng(0).uniform(-0.05, 0.05, shape).astype(np.float32)
+    method: Any = build(KeepsHalf, task.networks(data), data, seed=0)
+    phase = method.game_phase("game")
+    episode = tf.function(phase.episode, autograph=False)
+    timings: list[float] = []  # the first includes tracing
+    while sum(timings[1:]) < seconds:
+        batches = episode_batches(data, phase.schedule, 0, len(timings) * EPISODE)
+        start = time.perf_counter()
+        episode(batches)["selector_loss"].numpy()  # waits for a GPU
+        timings.append(time.perf_counter() - start)
+    rows = phase.schedule.source_batch + phase.schedule.target_batch
+    return float(np.median(timings[1:])) / EPISODE, rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=[*REC, "text"])
+    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--yardstick", action="store_true", help="also run plain_keras.py")
+    args = parser.parse_args()
+    figures: dict[str, Any] = {"workload": args.workload, "method": "mgtl"}
+    if args.yardstick:
+        command = [sys.executable, plain_keras.__file__, args.workload, f"--seconds={args.seconds}"]
+        plain = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
+        figures |= {f"yardstick_{name}": plain[name] for name in ("rows_per_s", "peak_mb")}
+    with tempfile.TemporaryDirectory() as folder:
+        data = workload_data(args.workload, Path(folder))
+        step, rows = step_seconds(args.workload, data, False, args.seconds)
+        figures |= {"step_ms": round(step * 1e3, 1), "rows_per_s": round(rows / step)}
+        figures["peak_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+        step, rows = step_seconds(args.workload, data, True, args.seconds)
+        figures["default_rows_per_s"] = round(rows / step)
+    if args.yardstick:
+        figures["ratio"] = round(figures["rows_per_s"] / figures["yardstick_rows_per_s"], 2)
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""The tables that a run is given."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from os import PathLike, fspath
+from typing import Any
+
+import gin
+
+from mgtl_tf.data import simulator
+from mgtl_tf.data.files import Files
+from mgtl_tf.data.tables import Chunk, Frame, Table
+from mgtl_tf.errors import UserError
+
+
+def as_table(given: Any, role: str) -> Table:
+    """A path or a DataFrame as a table. Bindings scoped `source/` or `target/` apply by role."""
+    if isinstance(given, Table):
+        return given
+    if not isinstance(given, str | PathLike):
+        return Frame(given, f"the {role} DataFrame")
+    with gin.config_scope(["source"] if role == "source" else ["target", role]):
+        return Files(fspath(given))
+
+
+def _simulated(part: str) -> Table:
+    with gin.config_scope(part):
+        return simulator.Simulated(part)
+
+
+class Filtered(Table):
+    def __init__(self, table: Table, condition: str) -> None:
+        self.name, self.table, self.condition = table.name, table, condition
+
+    def chunks(self) -> Iterator[Chunk]:
+        return (chunk.where(self.condition) for chunk in self.table.chunks())
+
+    def fingerprint(self) -> str:
+        return self.table.fingerprint()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    sources: Sequence[Table]
+    target: Table
+    validation: Table | None = None
+    test: Table | None = None
+
+    def fingerprints(self) -> dict[str, str]:
+        tables = {f"source {n}": table for n, table in enumerate(self.sources, 1)}
+        held_out = {"target": self.target, "validation": self.validation, "test": self.test}
+        return {role: table.fingerprint() for role, table in (tables | held_out).items() if table}
+
+
+@gin.configurable
+def inputs(
+    source: Any = None,
+    target: Any = None,
+    validation: Any = None,
+    test: Any = None,
+    source_filter: str | None = None,
+    target_filter: str | None = None,
+    simulate: bool = False,
+) -> Inputs:
+    """Each input is a path, a DataFrame or a `Table`; `source` may be a list of them.
+
+    A filter is a SQL condition; the target's applies to validation and test too. With
+    `simulate`, simulated click logs stand in when no input at all is given.
+    """
+    if simulate and all(given is None for given in (source, target, validation, test)):
+        source, target, validation, test = map(_simulated, simulator.ROWS)
+    if source is None or target is None:
+        raise UserError("Give both --source and --target.")
+
+    def table(given: Any, role: str) -> Table:
+        condition = source_filter if role == "source" else target_filter
+        return Filtered(as_table(given, role), condition) if condition else as_table(given, role)
+
+    return Inputs(
+        [table(one, "source") for one in (source if isinstance(source, list) else [source])],
+        table(target, "target"),
+        None if validation is None else table(validation, "validation"),
+        None if test is None else table(test, "test"),
+    )

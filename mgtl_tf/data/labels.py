@@ -1,0 +1,78 @@
+"""Label values → positive, negative or dropped, and row weights."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gin
+import numpy as np
+
+from mgtl_tf.data import cells
+from mgtl_tf.data.tables import Chunk
+from mgtl_tf.errors import UserError
+
+DROPPED = -1.0
+UNLABELLED = "no label"
+STANDARD = {
+    **dict.fromkeys(["1", "true", "yes", "entailment", "entails"], 1.0),
+    **dict.fromkeys(["0", "false", "no", "neutral"], 0.0),
+    **dict.fromkeys(["contradiction", "-"], DROPPED),
+}
+
+
+@gin.configurable
+@dataclass(frozen=True)
+class Labels:
+    """Values listed here add to the standard ones and override them."""
+
+    column: str = "label"
+    positive: Sequence[Any] = ()
+    negative: Sequence[Any] = ()
+    dropped: Sequence[Any] = ()
+    weight_column: str | None = None
+
+    def read(self, chunk: Chunk, tally: Counter[str], keep_unlabelled: bool = False) -> np.ndarray:
+        """1, 0, NaN (no label) or DROPPED per row. `tally` counts the dropped by their value."""
+        hint = "Name the label with --label. If the file has no header, bind Csv.column_names."
+        try:
+            text = cells.as_text(chunk.column(self.column, hint))
+        except cells.CellError as error:
+            raise UserError(f"{chunk.origin}: the label {self.column!r} {error}") from None
+        coded = text.fill_null("").dictionary_encode()
+        rows = coded.indices.to_numpy()
+        meanings = dict(STANDARD)
+        for values, meaning in ((self.positive, 1), (self.negative, 0), (self.dropped, DROPPED)):
+            meanings |= dict.fromkeys(map(_normal, values), meaning)
+        labels = []
+        for value, count in zip(coded.dictionary.to_pylist(), np.bincount(rows), strict=True):
+            word = _normal(value)
+            if word not in meanings and word not in cells.MISSING:
+                raise UserError(
+                    f"{chunk.origin}: the label {self.column!r} has the value {value[:60]!r}. "
+                    "List it in Labels.positive, Labels.negative or Labels.dropped."
+                )
+            labels.append(meanings.get(word, np.nan if keep_unlabelled else DROPPED))
+            if labels[-1] == DROPPED:
+                tally[repr(word) if word in meanings else UNLABELLED] += int(count)
+        return np.array(labels, np.float32)[rows]
+
+    def weights(self, chunk: Chunk) -> np.ndarray:
+        """Rows weigh 1 in a file that has no weight column."""
+        if self.weight_column is None or self.weight_column not in chunk:
+            return np.ones(len(chunk), np.float32)
+        weights = cells.Column(self.weight_column, "number").read(chunk).numpy()
+        if len(wrong := weights[~(np.isfinite(weights) & (weights >= 0))]):
+            raise UserError(
+                f"{chunk.origin}: the weight {self.weight_column!r} has the value {wrong[0]}. "
+                "Weights are numbers from 0 up."
+            )
+        return weights
+
+
+def _normal(value: Any) -> str:
+    word = str(value).strip().lower()
+    try:
+        return f"{float(word):g}"
+    except ValueError:
+        return word

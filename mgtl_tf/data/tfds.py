@@ -1,0 +1,76 @@
+"""Any TensorFlow Datasets data set as a table."""
+
+import contextlib
+import io
+import socket
+from collections.abc import Iterator
+from typing import Any
+
+import gin
+import pyarrow as pa
+import tensorflow as tf
+
+from mgtl_tf.data.tables import CHUNK_ROWS, Chunk, Table
+from mgtl_tf.data.tfrecord import to_arrow
+from mgtl_tf.errors import UserError
+
+TIMEOUT_SECONDS = 15
+
+
+@gin.configurable
+class Tfds(Table):
+    """One split. Class labels come out as their names; `data_dir` defaults to TFDS's own."""
+
+    def __init__(self, dataset: str, split: str = "train", data_dir: str | None = None) -> None:
+        self.name, self.split = f"{dataset}[{split}]", split
+        self.builder = _prepare(dataset, data_dir)
+
+    def chunks(self) -> Iterator[Chunk]:
+        try:
+            rows = self.builder.as_dataset(split=self.split, shuffle_files=False)
+        except ValueError as error:
+            raise UserError(f"Cannot read {self.name}: {error}") from None
+        features = self.builder.info.features
+        flat = [
+            name
+            for name, spec in rows.element_spec.items()
+            if isinstance(spec, tf.TensorSpec) and spec.shape.rank <= 1
+        ]
+        for batch in rows.map(lambda row: {n: row[n] for n in flat}).ragged_batch(CHUNK_ROWS):
+            yield Chunk(self.name, pa.table({n: _column(batch[n], features[n]) for n in flat}))
+
+    def fingerprint(self) -> str:
+        return f"{self.builder.info.full_name}[{self.split}]"
+
+
+def _column(values: tf.Tensor | tf.RaggedTensor, feature: Any) -> pa.Array:
+    if isinstance(values, tf.Tensor) and values.shape.rank == 2:
+        values = tf.RaggedTensor.from_tensor(values)
+    if names := getattr(feature, "names", None):
+        # TFDS writes -1 for "no label", which the publishers spell "-".
+        values = tf.gather(["-", *names], values + 1)
+    return to_arrow(values)
+
+
+def _prepare(dataset: str, data_dir: str | None) -> Any:
+    import tensorflow_datasets as tfds  # takes seconds, and most runs read files
+
+    # Otherwise TFDS first looks for a copy on Google Cloud Storage, and retries for minutes.
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    previous = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT_SECONDS)
+    try:
+        builder = tfds.builder(dataset, data_dir=data_dir)
+        if not builder.is_prepared():
+            print(f"Downloading {dataset} to {builder.data_dir}", flush=True)
+            with contextlib.redirect_stdout(io.StringIO()):
+                builder.download_and_prepare()
+    except Exception as error:  # TFDS lets its downloaders' and parsers' own errors through
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise UserError(
+            f"Cannot get {dataset!r} from TensorFlow Datasets: {cause}\n"
+            "To use local files, pass --source=FILE and --target=FILE."
+        ) from None
+    finally:
+        socket.setdefaulttimeout(previous)
+    return builder

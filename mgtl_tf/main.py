@@ -1,0 +1,94 @@
+"""Selective transfer learning from a large source to a small target.
+
+python -m mgtl_tf.main --gin_file=gin/rec.gin [--source=… --target=… --label=… --run_dir=…]
+python -m mgtl_tf.main predict --run_dir=… --input=… --output=…
+python -m mgtl_tf.main select  --run_dir=… --input=… --output=…
+python -m mgtl_tf.main compare --gin_file=gin/rec.gin … --methods=mgtl,shared --seeds=5
+"""
+
+import errno
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+from absl import app, flags
+
+from mgtl_tf import runtime
+from mgtl_tf.errors import UserError
+
+FLAGS = flags.FLAGS
+flags.DEFINE_multi_string("gin_file", [], "A gin file; later ones win.")
+flags.DEFINE_multi_string("gin_param", [], "One binding, such as Mgtl.threshold=0.3.")
+flags.DEFINE_multi_string("source", None, "A file, glob or folder; repeat for more domains.")
+flags.DEFINE_string("target", None, "The target's rows.")
+flags.DEFINE_string("validation", None, "Target rows for validation. Default: 10% of --target.")
+flags.DEFINE_string("test", None, "Target rows for testing. Default: 10% of --target.")
+flags.DEFINE_string("label", None, "The label's column. Default: label.")
+flags.DEFINE_string("word_vectors", None, "A GloVe or word2vec text file. Default: GloVe 300d.")
+flags.DEFINE_string("run_dir", None, "The run's folder. Default: a new one under runs/.")
+flags.DEFINE_string("warm_start", None, "An earlier run's folder, to start from its model.")
+flags.DEFINE_integer("seed", None, "The random seed. Default: 0.")
+flags.DEFINE_string("input", None, "predict, select: the rows to score.")
+flags.DEFINE_string("output", None, "predict, select: a .parquet or .csv file to write.")
+flags.DEFINE_list("methods", "mgtl,target_only,shared,fine_tune", "compare: which methods.")
+flags.DEFINE_integer("seeds", 3, "compare: how many seeds.", lower_bound=1)
+
+# Matched as text, because TensorFlow and Arrow wrap these in exceptions of their own.
+FULL_DISK = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+DATA_FLAGS = ("source", "target", "validation", "test", "label", "word_vectors", "run_dir", "seed")
+OWN_FLAGS = {
+    "train": (*DATA_FLAGS, "warm_start"),
+    "compare": (*DATA_FLAGS, "methods", "seeds"),
+    "predict": ("run_dir", "input", "output"),
+    "select": ("run_dir", "input", "output"),
+}
+
+
+def run_command(arguments: Sequence[str]) -> None:
+    command, *extra = arguments or ["train"]
+    if command not in OWN_FLAGS or extra:
+        raise UserError(
+            f"Unexpected argument {(extra or [command])[0]!r}. The commands are "
+            f"{', '.join(OWN_FLAGS)}; put globs in quotes."
+        )
+    for name in {name for names in OWN_FLAGS.values() for name in names}:
+        if FLAGS[name].present and name not in OWN_FLAGS[command]:
+            raise UserError(f"--{name} does not apply to {command}.")
+        if FLAGS[name].present > 1 and name != "source":
+            raise UserError(f"--{name} is given twice. For several files, use a glob or a folder.")
+    given = {name: FLAGS[name].value for name in OWN_FLAGS[command]}
+    is_scoring = command in ("predict", "select")
+    if is_scoring and not all(given.values()):
+        raise UserError(f"{command} needs --run_dir, --input and --output.")
+    runtime.start()
+    from mgtl_tf import api
+
+    if is_scoring:
+        run = api.load(FLAGS.run_dir, FLAGS.gin_file, FLAGS.gin_param)
+        print(f"Wrote {getattr(run, command)(FLAGS.input, FLAGS.output):,} rows to {FLAGS.output}")
+    else:
+        getattr(api, command)(gin_files=FLAGS.gin_file, gin_params=FLAGS.gin_param, **given)
+
+
+def run_politely(work: Callable[[], None]) -> None:
+    """Ends with a message, not a traceback, when the cause lies outside the program."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        work()
+    except UserError as error:
+        # gin appends the chain of configurables that an exception passed through.
+        sys.exit("Error: " + str(error).partition("\n  In call to configurable")[0])
+    except KeyboardInterrupt:
+        print("\nStopped. The same command carries on from here.", file=sys.stderr)
+        sys.exit(130)
+    except Exception as error:
+        if any(text in str(error) for text in FULL_DISK):
+            sys.exit("Error: the disk is full. Make room, and the same command carries on.")
+        if isinstance(error, OSError):
+            sys.exit(f"Error: {error}")
+        raise
+
+
+if __name__ == "__main__":
+    app.run(lambda argv: run_politely(lambda: run_command(argv[1:])))

@@ -1,0 +1,1 @@
+"""Transfer methods. None of them knows which task it has."""

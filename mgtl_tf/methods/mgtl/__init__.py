@@ -1,0 +1,1 @@
+"""The minimax game of Wang et al., KDD 2019."""

@@ -1,0 +1,77 @@
+"""How the selector learns from its rewards: as published, and repaired."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import gin
+import keras
+import tensorflow as tf
+
+from mgtl_tf.methods.mgtl import rewards
+
+
+class Graded(NamedTuple):
+    """One batch's source rows with their own rewards."""
+
+    ids: tf.Tensor
+    kept: tf.Tensor
+    immediate: tf.Tensor
+    agreement: tf.Tensor
+
+
+class Policy(Protocol):
+    grades_dropped_rows: bool
+    warm_up_steps: int
+
+    def loss(
+        self, selector: keras.Layer, rows: Graded, later: tf.Tensor, weight: float
+    ) -> tf.Tensor:
+        """`later` is the batch's return r'_b, and `weight` is λ."""
+
+
+@gin.register
+class Published:
+    """Eq. 11. Only kept rows get a gradient and their reward is positive, so in time every
+    probability rises and everything is kept."""
+
+    grades_dropped_rows = False
+    warm_up_steps = 0
+
+    def loss(
+        self, selector: keras.Layer, rows: Graded, later: tf.Tensor, weight: float
+    ) -> tf.Tensor:
+        kept = tf.where(rows.kept)[:, 0]
+        reward = rewards.combined(tf.gather(rows.immediate, kept), later, weight)
+        log_probability = tf.math.log_sigmoid(selector(tf.gather(rows.ids, kept)))
+        count = tf.cast(tf.size(kept), tf.float32)
+        return -tf.math.divide_no_nan(tf.reduce_sum(log_probability * reward), count)
+
+
+@gin.configurable
+@dataclass(frozen=True)
+class Repaired:
+    """Keeping a row earns its reward and dropping it earns 0, and rewards can be negative.
+
+    Both outcomes are known for every row, so REINFORCE's expectation over the action,
+    E[∇ log π(a) · a · R] = ∇p · R, is taken exactly instead of by sampling.
+    """
+
+    agreement_weight: float
+    delayed_scale: float
+    keep_bonus: float
+    entropy_bonus: float
+    warm_up_steps: int
+
+    grades_dropped_rows = True
+
+    def loss(
+        self, selector: keras.Layer, rows: Graded, later: tf.Tensor, weight: float
+    ) -> tf.Tensor:
+        usefulness = self.delayed_scale * later + self.agreement_weight * rows.agreement
+        likeness = rewards.standardised(rows.immediate)
+        reward = rewards.combined(likeness, usefulness + self.keep_bonus, weight)
+        logits = selector(rows.ids, training=True)
+        probability = tf.sigmoid(logits)
+        entropy = tf.nn.softplus(logits) - probability * logits
+        gain = tf.reduce_mean(probability * reward + self.entropy_bonus * entropy)
+        return sum(selector.losses) - gain

@@ -1,0 +1,1 @@
+"""Keras layers, and the optimizer that trains them."""

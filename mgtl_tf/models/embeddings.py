@@ -1,0 +1,198 @@
+"""One embedding table for all the fields of a click row, and the layer that reads it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mgtl_tf.data.layout import Layout
+from mgtl_tf.models.layers import Embedded, Layer
+
+# Folding trades `width` multiply-adds per unit for one addition from memory, which pays only
+# for wide embeddings, and for fields with far fewer ids than a batch has rows.
+FOLD_FROM_WIDTH, FOLD_UP_TO_IDS = 64, 160
+NUMBER_L2 = 0.1  # a number's buckets, which have their curve, are held back less than ids
+POPULARITY_FROM_IDS = 500  # with fewer, each id has rows enough to speak for itself
+OFF_CURVE = -1.0
+
+
+class Arrangement:
+    """Which fields are pooled into rows of vectors, and which are folded into the first layer."""
+
+    def __init__(self, layout: Layout, width: int, fold: bool = True) -> None:
+        self.layout, self.width = layout, width
+        is_small = (np.array(layout.sizes) <= FOLD_UP_TO_IDS) & (np.array(layout.slots) == 1)
+        is_folded = is_small & (fold and width >= FOLD_FROM_WIDTH)
+        is_folded[np.argmax(layout.sizes)] = False  # so that `pooled` is never empty
+        self.pooled, self.folded = np.flatnonzero(~is_folded), np.flatnonzero(is_folded)
+
+
+@dataclass(frozen=True)
+class Priors:
+    """What lets embeddings generalise from few rows. Without it they are a plain table."""
+
+    id_counts: np.ndarray  # in the training rows
+    knots: int
+    l2: float
+    id_dropout: float
+
+
+class FieldEmbeddings(Layer):
+    """ids → each field's vector, with lists averaged. Each distinct id is looked up once.
+
+    `pooled` is [rows, pooled fields × width]. Fields with few ids are left for `FirstLayer` to
+    fold into its weights: `folded_vectors` [folded fields, ids, width] holds the vectors that
+    the batch uses, and `folded_ids` [rows, folded fields] points into it.
+    """
+
+    def __init__(self, shape: Arrangement, priors: Priors | None = None) -> None:
+        super().__init__()
+        self.layout, self.width = layout, width = shape.layout, shape.width
+        self.pooled, self.folded = shape.pooled, shape.folded
+        spread = 0.6 / width**0.5  # at width 128, what Keras starts with
+        initializer = keras.initializers.RandomUniform(-spread, spread)
+        self.table = self.add_weight((layout.table_size, width), initializer, name="table")
+        self.priors = priors
+        self.curves = Curves(layout, width, priors) if priors and priors.knots else None
+        if priors:
+            self.seeds = keras.random.SeedGenerator()
+            self.counts = self.add_weight((layout.table_size,), "zeros", trainable=False)
+            self.counts.assign(priors.id_counts)
+
+    def call(self, ids: tf.Tensor, training: bool = False) -> Embedded:
+        layout, rows = self.layout, tf.shape(ids)[0]
+        if training and self.priors and self.priors.id_dropout:
+            ids = self._forget_rare(ids, self.priors.id_dropout)
+        slots = np.flatnonzero(np.isin(layout.field_of_slot, self.pooled))
+        pooled_ids = tf.gather(ids, slots, axis=1) if len(self.folded) else ids
+        cells = tf.where(pooled_ids > 0)
+        distinct, places, uses = tf.unique_with_counts(tf.gather_nd(pooled_ids, cells))
+        pooled_count = tf.size(distinct)
+        if len(self.folded):
+            folded_ids = tf.gather(ids, np.searchsorted(layout.field_of_slot, self.folded), axis=1)
+            small, _, small_uses = tf.unique_with_counts(tf.reshape(folded_ids, [-1]))
+            distinct, uses = tf.concat([distinct, small], 0), tf.concat([uses, small_uses], 0)
+        vectors, embedded = tf.gather(self.table.value, distinct), {}
+        if training and self.priors and self.priors.l2:
+            embedded["penalty"] = self.priors.l2 * self._norms(distinct, uses, vectors, rows)
+        if self.curves:
+            vectors += self.curves(distinct)
+        if len(self.folded):
+            vectors, small_vectors = tf.split(vectors, [pooled_count, -1])
+            embedded |= self._for_folding(folded_ids, small, small_vectors)
+        row, slot = tf.unstack(tf.cast(cells, tf.int32), 2, axis=1)
+        field = np.searchsorted(self.pooled, layout.field_of_slot[slots]).astype(np.int32)
+        segments = row * len(self.pooled) + tf.gather(field, slot)
+        means = tf.sparse.segment_mean(
+            vectors, places, segments, num_segments=rows * len(self.pooled)
+        )
+        return embedded | {"pooled": tf.reshape(means, [rows, len(self.pooled) * self.width])}
+
+    def _for_folding(self, ids: tf.Tensor, distinct: tf.Tensor, vectors: tf.Tensor) -> Embedded:
+        offsets = self.layout.offsets[self.folded]
+        fields, most = len(offsets), max(self.layout.sizes[field] for field in self.folded)
+        shifts = np.arange(fields, dtype=np.int32) * most - offsets
+        places = distinct + tf.gather(shifts, tf.searchsorted(offsets, distinct, "right") - 1)
+        grid = tf.scatter_nd(places[:, None], vectors, [fields * most, self.width])
+        grid = tf.reshape(grid, [fields, most, self.width])
+        return {"folded_vectors": grid, "folded_ids": ids + shifts}
+
+    def _forget_rare(self, ids: tf.Tensor, strength: float) -> tf.Tensor:
+        """Now and then shows a rare id as missing, so the model learns to do without it."""
+        layout, field = self.layout, self.layout.field_of_slot
+        is_plain = (np.array(layout.slots) == 1) & ~np.array(layout.ordered)
+        chance = strength * is_plain[field] / (strength + tf.gather(self.counts.value, ids))
+        forgotten = keras.random.uniform(tf.shape(ids), seed=self.seeds) < chance
+        return tf.where(forgotten, layout.offsets[field] + 1, ids)
+
+    def _norms(
+        self, ids: tf.Tensor, uses: tf.Tensor, vectors: tf.Tensor, rows: tf.Tensor
+    ) -> tf.Tensor:
+        """A batch's share of ½‖table‖²: each id pays in instalments, one per use."""
+        share = tf.cast(uses, tf.float32) / tf.maximum(tf.gather(self.counts.value, ids), 1)
+        field = tf.searchsorted(self.layout.offsets, ids, "right") - 1
+        share *= tf.gather(np.where(self.layout.ordered, NUMBER_L2, 1).astype(np.float32), field)
+        norms = tf.reduce_sum(tf.square(vectors), 1)
+        return tf.reduce_sum(share * norms) / 2 / tf.cast(rows, tf.float32)
+
+
+class Curves(Layer):
+    """A piecewise-linear curve through each field's embedding space, added to each id's vector.
+
+    A number's buckets lie along it in order, so neighbours share what they learn. The ids of a
+    large category lie along it by how common they are, which is all that is known of a rare one.
+    """
+
+    def __init__(self, layout: Layout, width: int, priors: Priors) -> None:
+        super().__init__()
+        self.offsets, self.knots = layout.offsets, priors.knots
+        self.position = self.add_weight((layout.table_size,), "zeros", trainable=False)
+        self.position.assign(_positions(layout, priors.id_counts))
+        initializer = keras.initializers.RandomNormal(stddev=0.6 / self.knots**0.5)
+        self.steps = self.add_weight((len(layout), self.knots, width), initializer, name="steps")
+
+    def call(self, ids: tf.Tensor) -> tf.Tensor:
+        # The curve's corners are running sums of its steps, which is what ties them together.
+        climbed = np.tri(self.knots + 1, self.knots, -1, np.float32) - 0.5
+        corners = tf.reshape(tf.matmul(climbed, self.steps), [-1, self.steps.shape[-1]])
+        position = tf.gather(self.position.value, ids)
+        along = tf.nn.relu(position) * self.knots
+        step = tf.minimum(tf.floor(along), self.knots - 1)
+        field = tf.searchsorted(self.offsets, ids, "right") - 1
+        corner = field * (self.knots + 1) + tf.cast(step, tf.int32)
+        low, high = tf.gather(corners, corner), tf.gather(corners, corner + 1)
+        on_curve = tf.cast(position != OFF_CURVE, tf.float32)[:, None]
+        return on_curve * (low + (along - step)[:, None] * (high - low))
+
+
+def _positions(layout: Layout, id_counts: np.ndarray) -> np.ndarray:
+    positions = np.full(layout.table_size, OFF_CURVE)
+    for field in range(len(layout)):
+        counts = id_counts[layout.ids_of(field)]
+        if layout.ordered[field]:
+            # Half by rows and half by buckets, so that a long thin tail gets its part of the curve.
+            by_rows = (np.cumsum(counts[1:]) - counts[1:] / 2) / max(counts[1:].sum(), 1)
+            mixed = by_rows + np.linspace(0, 1, len(by_rows))
+            place = np.r_[0.5, (mixed - mixed[0]) / max(np.ptp(mixed), 1e-9)]
+        else:
+            place = np.log(np.maximum(counts, 1)) / np.log(counts.max() + 2)
+            if layout.slots[field] > 1 or layout.sizes[field] < POPULARITY_FROM_IDS:
+                continue
+        positions[layout.ids_of(field)] = place
+    return positions
+
+
+class FirstLayer(Layer):
+    """W · (all fields' vectors) + b, blind to the `hidden` fields.
+
+    For a folded field it computes (vectors · W)[id], once per id instead of once per row.
+    """
+
+    def __init__(self, shape: Arrangement, units: int, hidden: Collection[int] = ()) -> None:
+        super().__init__()
+        pooled, folded, width = shape.pooled, shape.folded, shape.width
+        fans = len(shape.layout) * width, units
+        self.pooled = self.add_kernel((len(pooled) * width, units), *fans)
+        self.folded = self.add_kernel((len(folded), width, units), *fans) if len(folded) else None
+        self.bias = self.add_weight((units,), "zeros", name="bias")
+        self.visible = None
+        if hidden:
+            shown = [np.isin(fields, list(hidden), invert=True) for fields in (pooled, folded)]
+            self.visible = np.repeat(shown[0], width)[:, None], shown[1][:, None, None]
+
+    def call(self, embedded: Embedded) -> tf.Tensor:
+        kernel = self.pooled * self.visible[0] if self.visible else self.pooled
+        total = tf.nn.bias_add(tf.matmul(embedded["pooled"], kernel), self.bias)
+        if self.folded is not None:
+            vectors, ids = embedded["folded_vectors"], embedded["folded_ids"]
+            per_id = tf.matmul(vectors * self.visible[1] if self.visible else vectors, self.folded)
+            rows, places = tf.shape(ids)[0], tf.reshape(ids, [-1])
+            total += tf.sparse.segment_sum(
+                tf.reshape(per_id, [-1, per_id.shape[-1]]),
+                places,
+                tf.range(tf.size(places)) // ids.shape[1],
+                num_segments=rows,
+            )
+        return total

@@ -1,0 +1,115 @@
+"""What the report shows, computed from a bounded sample of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mgtl_tf.data.encoder import Encoder
+from mgtl_tf.data.fields import Buckets
+from mgtl_tf.data.store import Rows
+from mgtl_tf.methods.base import Outcome
+from mgtl_tf.training.metrics import auc
+
+BARS = 10
+
+
+class Evidence(NamedTuple):
+    """One trained model, as the report sees it."""
+
+    name: str
+    test_logits: np.ndarray
+    outcomes: Sequence[Outcome]
+    source_scores: np.ndarray | None  # of the data's example rows
+    threshold: float
+
+
+@dataclass
+class Distribution:
+    """One field's values in the source, its kept and dropped parts, and the target."""
+
+    name: str
+    labels: list[str]
+    shares: dict[str, np.ndarray]  # by group, one per label
+    distances: dict[str, float]  # by group, to the target
+
+
+def distributions(encoder: Encoder, groups: dict[str, np.ndarray]) -> list[Distribution]:
+    """For each field, the most shifted first. `groups` holds ids by name, `target` among them.
+
+    The distance is Wasserstein-1, from 0 to 1. Numbers lie along their buckets. Categories are
+    all 1 apart, which makes it the total variation.
+    """
+    found = []
+    for index, field in enumerate(encoder.fields):
+        counts = {name: _counts(encoder, index, ids) for name, ids in groups.items()}
+        shares = {name: count / count.sum() for name, count in counts.items() if count.any()}
+        if not {"source", "target"} <= shares.keys():
+            continue
+        gaps = {name: share - shares["target"] for name, share in shares.items()}
+        overall = shares["source"] + shares["target"]
+        if isinstance(field, Buckets):
+            distances = {n: np.abs(np.cumsum(g)).sum() / (field.size - 1) for n, g in gaps.items()}
+            bins = _even_bins(overall)
+            labels = [field.span(ids[0], ids[-1]) for ids in bins]
+        else:
+            distances = {name: np.abs(gap).sum() / 2 for name, gap in gaps.items()}
+            bins = [[id] for id in np.argsort(-overall, kind="stable")[:BARS] if overall[id]]
+            labels = [field.describe(ids[0]) for ids in bins]
+        binned = {n: np.array([share[ids].sum() for ids in bins]) for n, share in shares.items()}
+        found.append(Distribution(field.name, labels, binned, distances))
+    return sorted(found, key=lambda one: -one.distances["source"])
+
+
+class Value(NamedTuple):
+    field: str
+    value: str
+    rows: int
+    keep_rate: float
+    surprise: float  # standard errors from the overall keep rate
+
+
+def telling_values(encoder: Encoder, ids: np.ndarray, kept: np.ndarray) -> list[Value]:
+    """Column values, from the most surely dropped to the most surely kept."""
+    rate, values = kept.mean(), []
+    for index, field in enumerate(encoder.fields):
+        rows, kept_rows = (_counts(encoder, index, part, once=True) for part in (ids, ids[kept]))
+        if isinstance(field, Buckets):
+            bins = {field.span(b[0], b[-1]): b for b in _even_bins(rows)}
+        else:
+            bins = {field.describe(id): [id] for id in np.flatnonzero(rows >= 20)}
+        for label, members in bins.items():
+            count = rows[members].sum()
+            share = kept_rows[members].sum() / max(count, 1)
+            surprise = (share - rate) * np.sqrt(count / max(rate * (1 - rate), 1e-9))
+            values.append(Value(field.name, label, count, share, surprise))
+    return sorted(values, key=lambda value: value.surprise)
+
+
+def group_aucs(rows: Rows, groups: np.ndarray, logits: Sequence[np.ndarray]) -> np.ndarray:
+    """[group, rows, an AUC per model] for each group with both classes, the largest first."""
+    order = np.argsort(groups, kind="stable")
+    table = [
+        [groups[part[0]], len(part), *(auc(label, z[part], rows.weight[part]) for z in logits)]
+        for part in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+        if (label := rows.label[part]) @ rows.weight[part] > 0 and (1 - label) @ rows.weight[part]
+    ]
+    return np.array(sorted(table, key=lambda row: -row[1])).reshape(-1, 2 + len(logits))
+
+
+def _counts(encoder: Encoder, field: int, ids: np.ndarray, once: bool = False) -> np.ndarray:
+    """With `once`, an id counts once however often a row repeats it."""
+    layout = encoder.layout
+    values = np.sort(ids[:, layout.field_of_slot == field], 1)
+    used = (values > 0) & (np.diff(values, prepend=0) > 0 if once else True)
+    return np.bincount(values[used] - layout.offsets[field], minlength=layout.sizes[field])
+
+
+def _even_bins(mass: np.ndarray) -> list:
+    """Runs of a number's buckets with about equal mass. Id 0, missing, is left out."""
+    ids = np.arange(1, len(mass))
+    if len(ids) <= BARS:
+        return [[id] for id in ids]
+    before = (np.cumsum(mass[1:]) - mass[1:]) / max(mass[1:].sum(), 1e-12)
+    return np.split(ids, np.flatnonzero(np.diff(np.floor(before.clip(max=0.999) * BARS))) + 1)

@@ -1,0 +1,123 @@
+"""Plots, for the report and for comparisons."""
+
+import base64
+import io
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.special import expit
+
+from mgtl_tf.data.store import Rows
+from mgtl_tf.report.evidence import Distribution, Evidence
+
+COLOURS = {"source": "#9aa5b1", "kept": "#1f77b4", "target": "#e8822a"}
+# Labels are users' text, in which a $ is a dollar. The browser draws it, in any script.
+STYLE: Any = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def canvas(panels: int, columns: int = 3, height: float = 2.9) -> tuple[Figure, list[Axes]]:
+    columns = min(columns, panels)
+    rows = -(-panels // columns)
+    figure = Figure((3.5 * columns, height * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(panels)]
+
+
+@matplotlib.rc_context(STYLE)
+def as_uri(figure: Figure) -> str:
+    """For an <img>, where an SVG can run no script."""
+    svg = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # glyphs missing from Matplotlib's own font
+        figure.savefig(svg, format="svg")
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+@matplotlib.rc_context(STYLE)
+def learning(models: Sequence[Evidence]) -> Figure:
+    figure, panels = canvas(3)
+    titles = {"auc": "Validation AUC", "logloss": "Validation log loss", "keep_rate": "Keep rate"}
+    for panel, (measure, title) in zip(panels, titles.items(), strict=True):
+        for model in models:
+            start = 0
+            for outcome in model.outcomes:
+                if outcome.curve:
+                    steps = [start + point.step for point in outcome.curve]
+                    values = [getattr(point, measure) for point in outcome.curve]
+                    best = [outcome.curve.index(outcome.best)]
+                    panel.plot(steps, values, "-o", markevery=best, label=outcome.name)
+                    start += outcome.steps
+        panel.set(title=title, xlabel="step")
+    panels[-1].set_ylim(-0.03, 1.03)
+    if sum(len(model.outcomes) for model in models) <= 8:
+        panels[0].legend()
+    return figure
+
+
+@matplotlib.rc_context(STYLE)
+def calibration(rows: Rows, models: Sequence[Evidence]) -> Figure:
+    figure, (panel,) = canvas(1, height=3.2)
+    for model in models:
+        parts = np.array_split(np.argsort(model.test_logits), min(10, len(rows.ids)))
+        parts = [part for part in parts if rows.weight[part].any()]
+        predicted, observed = (
+            [np.average(values[part], weights=rows.weight[part]) for part in parts]
+            for values in (expit(model.test_logits), rows.label)
+        )
+        panel.plot(predicted, observed, "-o", markersize=4, label=model.name)
+    panel.axline((0, 0), slope=1, color=COLOURS["source"], linestyle=":")
+    panel.set(xlabel="predicted rate, by tenths of the test rows", ylabel="observed rate")
+    panel.legend()
+    return figure
+
+
+@matplotlib.rc_context(STYLE)
+def scores(values: np.ndarray, threshold: float) -> Figure:
+    figure, (panel,) = canvas(1, height=2.6)
+    panel.hist(values, 40, (0, max(values.max(), 1)), color=COLOURS["kept"])
+    panel.axvline(threshold, color="black", linestyle=":")
+    panel.set(xlabel="score (kept right of the line)", ylabel="sampled source rows")
+    return figure
+
+
+@matplotlib.rc_context(STYLE)
+def distributions(fields: Sequence[Distribution]) -> Figure:
+    """The paper's Figure 6."""
+    figure, panels = canvas(len(fields))
+    for panel, field in zip(panels, fields, strict=True):
+        groups = [group for group in COLOURS if group in field.shares]
+        places, height = np.arange(len(field.labels)), 0.8 / len(groups)
+        for turn, group in enumerate(groups):
+            shares = field.shares[group]
+            panel.barh(places + turn * height, shares, height, color=COLOURS[group], label=group)
+        panel.set_yticks(places + 0.4 - height / 2, [_short(label) for label in field.labels])
+        panel.set(title=_short(field.name), xlabel="share")
+        panel.invert_yaxis()
+    panels[0].legend()
+    return figure
+
+
+@matplotlib.rc_context(STYLE)
+def comparison(table: pd.DataFrame) -> Figure:
+    figure = Figure((6, 1.2 + 0.3 * len(table)), layout="constrained")
+    panel = figure.add_subplot()
+    panel.errorbar(table["auc"], table["method"], xerr=table["auc_sd"].fillna(0), fmt="o")
+    panel.set_xlabel("test AUC: mean and standard deviation over seeds")
+    panel.invert_yaxis()
+    return figure
+
+
+def _short(text: str) -> str:
+    text = "".join(character if character.isprintable() else " " for character in text[:40])
+    return text if len(text) <= 24 else text[:23] + "…"

@@ -1,0 +1,114 @@
+"""gin files, `--gin_param`s and flags → the bindings in force."""
+
+import importlib
+import pkgutil
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import gin
+
+import mgtl_tf
+from mgtl_tf.errors import UserError, suggest
+
+PACKAGE = Path(mgtl_tf.__file__).parent
+# An installed package holds gin/ inside itself; a checkout, beside it.
+GIN_ROOT = PACKAGE if (PACKAGE / "gin").is_dir() else PACKAGE.parent
+FLAGS = {
+    "source": "inputs.source",
+    "target": "inputs.target",
+    "validation": "inputs.validation",
+    "test": "inputs.test",
+    "label": "Labels.column",
+    "word_vectors": "Text.word_vectors",
+    "run_dir": "Settings.run_dir",
+    "warm_start": "Settings.warm_start",
+    "seed": "Settings.seed",
+}
+
+
+@cache
+def _register() -> None:
+    """Imports every configurable, so that a new method needs no entry anywhere."""
+    gin.add_config_file_search_path(str(GIN_ROOT))
+    for module in pkgutil.walk_packages([str(PACKAGE)], "mgtl_tf."):
+        if re.match(r"mgtl_tf\.(data|tasks|methods|report|runs)\.", module.name):
+            importlib.import_module(module.name)
+
+
+def method_file(name: str) -> str:
+    known = sorted(path.stem for path in (GIN_ROOT / "gin/methods").glob("*.gin"))
+    if name not in known:
+        raise UserError(f"There is no method {name!r}. Choose from {', '.join(known)}.")
+    return f"gin/methods/{name}.gin"
+
+
+def configure(
+    files: Sequence[str],
+    params: Sequence[str] = (),
+    flags: Mapping[str, Any] | None = None,
+    skip_unknown: bool = False,
+) -> None:
+    """Replaces all bindings. Later files win over earlier, `params` over files, flags over all."""
+    _register()
+    gin.clear_config()
+    given = {name: value for name, value in (flags or {}).items() if value is not None}
+    try:
+        for file in files:
+            gin.parse_config_file(str(file), skip_unknown=skip_unknown)
+        # Another table replaces the file's, along with what the file said about it.
+        if "target" in given and bound("inputs.target") is not None:
+            for name in ("validation", "test", "target_filter"):
+                gin.bind_parameter(f"inputs.{name}", None)
+        if "source" in given and bound("inputs.source") is not None:
+            gin.bind_parameter("inputs.source_filter", None)
+        for param in params:
+            gin.parse_config(param)
+    except Exception as error:  # gin raises whatever its tokenizer and its lookups do
+        raise UserError(_explain(error)) from None
+    for name, value in given.items():
+        gin.bind_parameter(FLAGS[name], value if name in ("label", "seed") else _absolute(value))
+
+
+def bound(name: str) -> Any:
+    """The value bound to `name`, or None."""
+    try:
+        return gin.query_parameter(name)
+    except ValueError:
+        return None
+
+
+def _absolute(path: str | Path | list) -> str | list:
+    """So that config.gin repeats the run from any folder."""
+    if isinstance(path, list):
+        return [_absolute(one) for one in path]
+    return str(Path(path).expanduser().absolute())
+
+
+def _explain(error: Exception) -> str:
+    message = " ".join(str(error).split())
+    if found := re.search(r"Unable to open file: (.*?)\. Searched", message):
+        shipped = (str(path.relative_to(GIN_ROOT)) for path in (GIN_ROOT / "gin").rglob("*.gin"))
+        return f"There is no gin file {found[1]}. {suggest(found[1], shipped)}"
+    if isinstance(error, SyntaxError):
+        where = f"{error.filename}, line {error.lineno}: " if error.filename else ""
+        text = (error.text or "").strip()
+        return f"{where}gin cannot parse {text!r}. Text needs quotes, as in Labels.column='y'."
+    return f"Bad gin binding: {message[:400]}"
+
+
+def bindings() -> dict[str, str]:
+    """What is bound, as text."""
+    lines = re.sub(r"\\\n\s*|\n +", " ", gin.config_str()).splitlines()
+    pairs = (line.split(" = ", 1) for line in lines if " = " in line and line[0] != "#")
+    return dict(pairs)
+
+
+def with_defaults() -> str:
+    """Every binding in force: those given, and the defaults of all that has been called."""
+    given = gin.config_str()
+    gin.parse_config(gin.operative_config_str())
+    gin.parse_config(given)
+    return gin.config_str()

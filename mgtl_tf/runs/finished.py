@@ -1,0 +1,65 @@
+"""A finished run, ready to score rows."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from mgtl_tf.data.inputs import as_table
+from mgtl_tf.data.tables import Chunk, Table
+from mgtl_tf.errors import UserError
+from mgtl_tf.runs import config
+from mgtl_tf.runs.folder import RunFolder
+from mgtl_tf.serving import output as outputs
+from mgtl_tf.serving.scoring import Scorer
+
+
+class Run:
+    """`rows` is a path, a glob or a DataFrame. Files are read with the run's own `Csv` settings,
+    which `gin_params` can override."""
+
+    def __init__(self, run_dir: str | Path, gin_files: Any = (), gin_params: Any = ()) -> None:
+        self._folder = RunFolder.finished(run_dir)
+        self._gin = [str(self._folder.config), *gin_files], gin_params
+        self.path = self._folder.path
+        self.metrics = self._folder.read_metrics()
+        self.export_dir = self._folder.latest_export
+        self.report = self._folder.report
+
+    def __repr__(self) -> str:
+        auc = self.metrics["test"]["auc"]
+        return f"Run({str(self.path)!r}, method={self.metrics['method']!r}, test_auc={auc:.4f})"
+
+    def predict(self, rows: Any, output: str | Path | None = None) -> Any:
+        """The rows plus `probability`, as a DataFrame; or streamed to `output`, returning a count."""
+        return self._score(self._model, self._table(rows, "target"), output)
+
+    def select(self, rows: Any, output: str | Path | None = None) -> Any:
+        """The same, with `keep_probability` and `kept`."""
+        return self._score(self._selector, self._table(rows, "source"), output)
+
+    @cached_property
+    def _model(self) -> Scorer:
+        return Scorer(self.export_dir)
+
+    @cached_property
+    def _selector(self) -> Scorer:
+        if not self._folder.selector.exists():
+            method = self.metrics["method"]
+            raise UserError(f"{self.path} was trained with {method}, which scores no source rows.")
+        return Scorer(self._folder.selector)
+
+    def _table(self, rows: Any, role: str) -> Table:
+        config.configure(*self._gin, skip_unknown=True)
+        return as_table(rows, role)
+
+    def _score(self, scorer: Scorer, table: Table, output: str | Path | None) -> Any:
+        scored: Iterator[Chunk] = map(scorer.annotate, table.chunks())
+        if output is None:
+            return pa.concat_tables(outputs.aligned(scored)).to_pandas()
+        path = Path(output).expanduser()
+        if path.exists() and any(map(path.samefile, getattr(table, "paths", ()))):
+            raise UserError(f"The output {path} is also an input. Choose another name.")
+        return outputs.write(scored, path)

@@ -1,0 +1,51 @@
+"""Process set-up that has to precede TensorFlow's import."""
+
+import contextlib
+import ctypes
+import logging
+import os
+import platform
+import sys
+from collections.abc import Iterator
+
+import absl.logging
+
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+
+
+def start() -> None:
+    """Imports TensorFlow without its start-up messages. TF_CPP_MIN_LOG_LEVEL=0 brings them back."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+    _keep_freed_memory()
+    with _no_native_stderr() if is_quiet else contextlib.nullcontext():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    if is_quiet:
+        tf.get_logger().setLevel(logging.ERROR)
+        absl.logging.set_verbosity(absl.logging.ERROR)
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc hands each large tensor back to the kernel, and the next step pays a page
+    fault for every 4 kB of it."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, 1 << 30)
+        mallopt(M_ARENA_MAX, 1)
+
+
+@contextlib.contextmanager
+def _no_native_stderr() -> Iterator[None]:
+    """TensorFlow's first lines come from C++, before its log level applies."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as null:
+            os.dup2(null.fileno(), 2)
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

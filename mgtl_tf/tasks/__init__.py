@@ -1,0 +1,1 @@
+"""Each task's features and networks."""

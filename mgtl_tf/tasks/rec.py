@@ -1,0 +1,96 @@
+"""Click prediction, or any binary label on a table."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import gin
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mgtl_tf.data.dataset import Data
+from mgtl_tf.data.encoder import Encoder
+from mgtl_tf.data.giveaways import giveaways
+from mgtl_tf.data.labels import Labels
+from mgtl_tf.data.sample import Sample
+from mgtl_tf.data.schema import Columns
+from mgtl_tf.data.store import TARGET, Rows
+from mgtl_tf.data.vocabulary import Vocabulary, matches
+from mgtl_tf.models.embeddings import Arrangement, FieldEmbeddings, Priors
+from mgtl_tf.models.layers import Embedded
+from mgtl_tf.models.tower import Scorer, Selector, Tower
+from mgtl_tf.models.transfer import Networks, TransferModel, UserEncoder
+from mgtl_tf.tasks.base import Task, heads
+
+
+@gin.configurable
+@dataclass
+class Rec(Task):
+    """gin/rec.gin says what each setting does."""
+
+    width: int
+    shared_layers: Sequence[int]
+    head_layers: Sequence[int]
+    common_head: bool
+    domain_shifts: bool
+    dropout: float
+    knots: int
+    l2: float
+    id_dropout: float
+    find_matches: bool
+    discriminator_layers: Sequence[int]
+    hide_giveaways: bool
+    selector_width: int
+    selector_layers: Sequence[int]
+    selector_l2: float = 0.0
+    encoder: Callable[[], keras.Layer] | None = None
+
+    name = "rec"
+
+    def fit_encoder(self, sample: Sample, earlier: Encoder | None = None) -> Encoder:
+        vocabulary, labels = Vocabulary(), Labels()
+        if earlier:
+            columns = {column.name: column for column in earlier.columns}
+            fields = [vocabulary.extend(f, columns[f.column], sample) for f in earlier.fields]
+            return Encoder(earlier.columns, fields)
+        reserved = [name for name in (labels.column, labels.weight_column) if name]
+        inferred = Columns().infer(sample.source, sample.target, reserved)
+        fields = [field for column in inferred for field in vocabulary.fields(column, sample)]
+        return Encoder(inferred, fields + (matches(fields) if self.find_matches else []))
+
+    def networks(self, data: Data) -> Networks:
+        layout, sources = data.encoder.layout, len(data.source_names)
+        counts = data.source.id_counts + data.target.id_counts
+        priors = Priors(counts, self.knots, self.l2, self.id_dropout)
+        hidden = _domain_giveaways(data) if self.hide_giveaways else []
+        shape = Arrangement(layout, self.width, fold=self.encoder is None)
+
+        def by_field(embedded: Embedded) -> tf.Tensor:
+            return tf.reshape(embedded["pooled"], [-1, len(layout), self.width])
+
+        def model() -> TransferModel:
+            embeddings = FieldEmbeddings(shape, priors)
+            if self.encoder:
+                encoder = UserEncoder(self.encoder(), by_field, embeddings(data.test.ids[:2]))
+            else:
+                encoder = Tower(
+                    shape, self.shared_layers, self.dropout, sources * self.domain_shifts
+                )
+            widths = [encoder.width, *self.head_layers]
+            return TransferModel(embeddings, encoder, heads(data, widths, 1, self.common_head))
+
+        def selector() -> Selector:
+            own = Arrangement(layout, self.selector_width)
+            return Selector(own, self.selector_layers, Priors(counts, 0, self.selector_l2, 0))
+
+        return Networks(model, lambda: Scorer(shape, self.discriminator_layers, hidden), selector)
+
+
+def _domain_giveaways(data: Data) -> list[int]:
+    """A discriminator that sees such a field is always right, and its reward says nothing."""
+    rows = Rows.join([data.source.sample(10_000), data.target.sample(10_000)])
+    found = giveaways(data.encoder.layout, rows.ids, np.float32(rows.domain == TARGET))
+    if found:
+        names = ", ".join(repr(data.encoder.fields[field].name) for field in found)
+        data.notes.append(f"Hidden from the discriminator, as they give the domain away: {names}.")
+    return list(found)

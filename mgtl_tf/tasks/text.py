@@ -1,0 +1,103 @@
+"""Sentence-pair matching."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import gin
+import keras
+import numpy as np
+
+from mgtl_tf.data.cells import Column
+from mgtl_tf.data.dataset import Data
+from mgtl_tf.data.encoder import Encoder
+from mgtl_tf.data.fields import Words
+from mgtl_tf.data.sample import Sample
+from mgtl_tf.data.vocabulary import count_values
+from mgtl_tf.data.word_vectors import download_glove, read_vectors
+from mgtl_tf.models.dam import (
+    DecomposableAttention,
+    MatchingAttention,
+    MeanWords,
+    WordEmbeddings,
+    padded,
+)
+from mgtl_tf.models.layers import Mlp
+from mgtl_tf.models.transfer import Chain, Networks, TransferModel, UserEncoder
+from mgtl_tf.tasks.base import Task, heads
+
+
+@gin.configurable
+@dataclass
+class Text(Task):
+    """gin/text.gin says what each setting does."""
+
+    hidden: int
+    head_layers: Sequence[int]
+    common_head: bool
+    match_signals: bool
+    dropout: float
+    train_vectors: bool
+    discriminator_layers: Sequence[int]
+    selector_layers: Sequence[int]
+    max_tokens: int
+    premise: str = "premise"
+    hypothesis: str = "hypothesis"
+    word_vectors: str | None = None
+    commonest_words: int = 100_000  # of the vector file, known even if training lacks them
+    hash_buckets: int = 8192
+    encoder: Callable[[], keras.Layer] | None = None
+    vectors: np.ndarray = field(init=False, repr=False)
+
+    name = "text"
+
+    def files(self) -> dict[str, str]:
+        return {"word vectors": self.word_vectors} if self.word_vectors else {}
+
+    def fit_encoder(self, sample: Sample, earlier: Encoder | None = None) -> Encoder:
+        columns = [Column(name, "text") for name in (self.premise, self.hypothesis)]
+        for chunk in (*sample.target, *sample.source):
+            for column in columns:
+                chunk.column(column.name, "Name the columns in Text.premise and Text.hypothesis.")
+        tokeniser, counts = Words("", [], 1, fold_case=True), Counter[str]()
+        for column in columns:
+            counts += count_values(tokeniser, sample.read(column))
+        old = earlier.lookups[0].values if earlier else []
+        buckets = earlier.lookups[0].hash_buckets if earlier else self.hash_buckets
+        path = Path(self.word_vectors).expanduser() if self.word_vectors else download_glove()
+        known = read_vectors(path, {*counts, *old}, self.commonest_words)
+        words = list(dict.fromkeys([*old, *known]))
+        # Unknown words are hashed to random vectors, so each still matches itself.
+        stacked = np.stack(list(known.values()))
+        shape = 2 + buckets + len(words), stacked.shape[1]
+        self.vectors = np.random.default_rng(0).standard_normal(shape, np.float32) * stacked.std()
+        self.vectors[[2 + buckets + i for i, word in enumerate(words) if word in known]] = [
+            known[word] for word in words if word in known
+        ]
+        fields = [Words(c.name, words, buckets, True, self.max_tokens) for c in columns]
+        return Encoder(columns, fields, one_vocabulary=True)
+
+    def networks(self, data: Data) -> Networks:
+        width = self.vectors.shape[1]
+
+        def model() -> TransferModel:
+            embeddings = WordEmbeddings(self.vectors, self.train_vectors)
+            if self.encoder:
+                encoder = UserEncoder(self.encoder(), padded, embeddings(data.test.ids[:2]))
+            elif self.match_signals:
+                counts = data.source.id_counts + data.target.id_counts
+                encoder = MatchingAttention(width, self.hidden, self.dropout, counts)
+            else:
+                encoder = DecomposableAttention(width, self.hidden)
+            widths = [encoder.width, *self.head_layers]
+            return TransferModel(embeddings, encoder, heads(data, widths, 1, self.common_head))
+
+        def scorer(layers: Sequence[int]) -> Chain:
+            return Chain(MeanWords(), Mlp([2 * width, *layers], logit=True))
+
+        def selector() -> Chain:
+            embeddings = WordEmbeddings(self.vectors, self.train_vectors)
+            return Chain(embeddings, scorer(self.selector_layers))
+
+        return Networks(model, lambda: scorer(self.discriminator_layers), selector)

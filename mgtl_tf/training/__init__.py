@@ -1,0 +1,1 @@
+"""The loop, its checkpoints and its summaries. Nothing here knows a method."""

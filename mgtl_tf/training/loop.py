@@ -1,0 +1,218 @@
+"""Feeds a method's phases, validates, stops early, and can resume at any episode."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from mgtl_tf.data.dataset import Data
+from mgtl_tf.data.store import Rows, Store
+from mgtl_tf.errors import UserError
+from mgtl_tf.methods.base import Batch, Method, Outcome, Phase, Point, Score
+from mgtl_tf.methods.recipe import Schedule
+from mgtl_tf.training import checkpoints
+from mgtl_tf.training.checkpoints import Arrays
+from mgtl_tf.training.metrics import Calibration, auc, log_loss
+from mgtl_tf.training.summaries import Summaries
+
+SCORING_BATCH = 2048
+CHECKPOINT_SECONDS = 5.0
+
+
+def compile_score(score: Score, slots: int) -> Callable[[np.ndarray], np.ndarray]:
+    """`score` for any number of rows, traced once."""
+    spec = tf.TensorSpec([None, slots], tf.int32)
+    compiled = tf.function(score, input_signature=[spec], autograph=False)
+    return lambda ids: np.concatenate(
+        [compiled(part) for part in np.split(ids, range(SCORING_BATCH, len(ids), SCORING_BATCH))]
+    )
+
+
+def episode_batches(data: Data, schedule: Schedule, seed: int, step: int) -> Batch:
+    """The batches from `step` on. They depend on nothing but the arguments."""
+
+    def stacked(store: Store, size: int) -> Rows:
+        shape = schedule.episode_length, size
+        rows = store.read(seed, step * size, shape[0] * size)
+        return Rows(*(part.reshape(shape + part.shape[1:]) for part in rows))
+
+    return Batch(
+        stacked(data.source, schedule.source_batch), stacked(data.target, schedule.target_batch)
+    )
+
+
+class Diverged(Exception):
+    """A loss is no longer finite."""
+
+
+@dataclass
+class _Progress:
+    """Where a phase stands. With the variables, it is all that a resume needs."""
+
+    outcome: Outcome
+    average: Arrays = field(default_factory=list)
+    best: Arrays = field(default_factory=list)
+
+
+class Trainer:
+    def __init__(
+        self, method: Method, seed: int, summaries: Summaries, checkpoint: Path | None = None
+    ) -> None:
+        self.method, self.seed = method, seed
+        self.summaries, self.checkpoint = summaries, checkpoint
+        self.outcomes: list[Outcome] = []
+        self.diverged: str | None = None
+        slots = sum(method.data.encoder.layout.slots)
+        self.scorer = cache(lambda score: compile_score(score, slots))
+        self._compile = cache(lambda episode: tf.function(episode, autograph=False))
+        self._recorded: list[Outcome] = []
+        self._stored: dict[str, Arrays] = {}
+        self._next_save = time.monotonic() + CHECKPOINT_SECONDS
+
+    def train(self) -> None:
+        """Trains the method, or carries on from its checkpoint."""
+        if self.checkpoint and self.checkpoint.exists():
+            progress, self._stored = checkpoints.load(self.checkpoint)
+            self._recorded = [
+                Outcome(**outcome | {"curve": [Point(*point) for point in outcome["curve"]]})
+                for outcome in progress["outcomes"]
+            ]
+            if progress["finished"]:
+                self.outcomes, self.diverged = self._recorded, progress["diverged"]
+                _assign(self.method.variables, self._stored.pop("method"))
+                return
+            last = self._recorded[-1]
+            self.summaries.say(f"Resuming {last.name} at step {last.steps:,}.")
+        try:
+            self.method.train(self._fit)
+        except Diverged as error:
+            self.diverged = str(error)
+        self._save({}, finished=True)
+
+    def _fit(self, phase: Phase) -> Outcome:
+        if len(self._recorded) > 1:
+            self.outcomes.append(self._recorded.pop(0))
+            return self.outcomes[-1]
+        weights = [weight for optimizer in phase.optimizers for weight in optimizer.weights]
+        slots = [variable for optimizer in phase.optimizers for variable in optimizer.variables]
+        progress = self._start(phase, weights, slots)
+        outcome, schedule = progress.outcome, phase.schedule
+        total = schedule.episodes * schedule.episode_length
+        try:
+            with self.summaries.progress(phase.name, outcome.steps, total) as bar:
+                while outcome.steps < total and not _out_of_patience(outcome, schedule):
+                    keep_rate = self._run_episode(phase, outcome)
+                    episodes = outcome.steps // schedule.episode_length
+                    is_due = episodes % schedule.validate_every == 0 or outcome.steps == total
+                    if phase.validation and is_due:
+                        self._validate(phase, progress, weights, keep_rate)
+                        bar.set_postfix_str(f"AUC {outcome.best.auc:.4f}", refresh=False)
+                    bar.update(schedule.episode_length)
+                    if time.monotonic() > self._next_save:
+                        self._save({"slots": slots, "avg": progress.average, "best": progress.best})
+        except Diverged as error:
+            if not any(earlier.curve for earlier in self.outcomes):
+                raise UserError(f"{error} Lower Recipe.learning_rate.") from None
+            _assign(weights, progress.best)
+            raise
+        if outcome.curve:
+            _assign(weights, progress.best)
+        best = f", validation AUC {outcome.best.auc:.4f}" if outcome.curve else ""
+        self.summaries.say(
+            f"  {phase.name}: {outcome.steps:,} steps, {outcome.seconds:.1f} s{best}"
+        )
+        return outcome
+
+    def _start(
+        self, phase: Phase, weights: Sequence[tf.Variable], slots: Sequence[tf.Variable]
+    ) -> _Progress:
+        if self._recorded:
+            stored, self._stored = self._stored, {}
+            _assign(self.method.variables, stored["method"])
+            _assign(slots, stored["slots"])
+            progress = _Progress(self._recorded.pop(), stored.get("avg", []), stored["best"])
+            self.outcomes.append(progress.outcome)
+            return progress
+        _assign(slots, [tf.zeros_like(slot) for slot in slots])
+        progress = _Progress(Outcome(phase.name), best=_values(weights))
+        self.outcomes.append(progress.outcome)
+        if phase.may_keep_start:
+            self._validate(phase, progress, weights, keep_rate=0.0)
+        return progress
+
+    def _run_episode(self, phase: Phase, outcome: Outcome) -> float:
+        schedule, started = phase.schedule, time.perf_counter()
+        seed = self.seed * 1000 + len(self.outcomes)
+        batches = episode_batches(self.method.data, schedule, seed, outcome.steps)
+        episode = self._compile(phase.episode)
+        if outcome.steps == 0:
+            episode.get_concrete_function(batches)
+            started = time.perf_counter()  # tracing is start-up, not training
+        logs = {name: value.numpy() for name, value in episode(batches).items()}
+        seconds = time.perf_counter() - started
+        scanned = batches.source.label.size
+        rows, trained = scanned + batches.target.label.size, logs.pop("source_rows", 0.0)
+        outcome.steps += schedule.episode_length
+        outcome.seconds += seconds
+        outcome.rows += rows
+        outcome.source_rows += float(np.sum(trained))
+        if not all(np.isfinite(values).all() for values in logs.values()):
+            raise Diverged(f"The loss stopped being finite in {phase.name}, step {outcome.steps}.")
+        keep_rate = float(np.sum(trained) / max(scanned, 1))
+        logs |= {"rows_per_second": rows / seconds} | ({"keep_rate": keep_rate} if scanned else {})
+        self.summaries.write(phase.name, outcome.steps, logs)
+        return keep_rate
+
+    def _validate(
+        self, phase: Phase, progress: _Progress, weights: Sequence[tf.Variable], keep_rate: float
+    ) -> None:
+        """Grades the running average of the weights, and remembers it if it is the best yet."""
+        assert phase.validation is not None
+        outcome, rows, current = progress.outcome, phase.validation, _values(weights)
+        # The average leans on recent weights at first, when they change fastest.
+        decay = min(phase.schedule.averaging, len(outcome.curve) / (len(outcome.curve) + 3))
+        pairs = zip(progress.average or current, current, strict=True)
+        progress.average = [decay * old + (1 - decay) * new if decay else new for old, new in pairs]
+        _assign(weights, progress.average)
+        logits = self.scorer(phase.predictor or self.method.predict)(rows.ids)
+        _assign(weights, current)
+        if not np.isfinite(logits).all():
+            raise Diverged(f"Predictions stopped being finite in {phase.name}.")
+        if self.method.recipe.calibrate:
+            logits = Calibration.fit(rows, logits).apply(logits)
+        grades = log_loss(rows, logits), auc(rows.label, logits, rows.weight)
+        point = Point(outcome.steps, outcome.seconds, outcome.source_rows, *grades, keep_rate)
+        outcome.curve.append(point)
+        if outcome.best is point:
+            progress.best = progress.average
+        named = {"validation_logloss": point.logloss, "validation_auc": point.auc}
+        self.summaries.write(phase.name, outcome.steps, named)
+
+    def _save(self, groups: dict, finished: bool = False) -> None:
+        started = time.monotonic()
+        if self.checkpoint:
+            outcomes = [asdict(outcome) for outcome in self.outcomes]
+            progress = {"outcomes": outcomes, "finished": finished, "diverged": self.diverged}
+            checkpoints.save(self.checkpoint, progress, groups | {"method": self.method.variables})
+        # However large the model, saving takes at most a twentieth of the time.
+        now = time.monotonic()
+        self._next_save = now + max(CHECKPOINT_SECONDS, 20 * (now - started))
+
+
+def _out_of_patience(outcome: Outcome, schedule: Schedule) -> bool:
+    if not outcome.curve:
+        return False
+    return len(outcome.curve) - 1 - outcome.curve.index(outcome.best) >= schedule.patience
+
+
+def _values(variables: Sequence[tf.Variable]) -> Arrays:
+    return [variable.numpy() for variable in variables]
+
+
+def _assign(variables: Sequence[tf.Variable], values: Sequence) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)

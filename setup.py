@@ -1,0 +1,43 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+# gin/ is installed inside the package: at the top level it would shadow gin-config.
+GIN_PACKAGES = [
+    "mgtl_tf.gin",
+    *(f"mgtl_tf.gin.{name}" for name in ("paper", "methods", "datasets")),
+]
+
+setup(
+    name="mgtl_tf",
+    version="0.1.0",
+    description="Learns which rows of a large source help a small target, and exports the model.",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["mgtl_tf", "mgtl_tf.*"]), *GIN_PACKAGES],
+    package_dir={"mgtl_tf.gin": "gin"},
+    package_data={"": ["*.gin", "*.html"]},
+    install_requires=[
+        "absl-py>=2.0",
+        "duckdb>=2.0",
+        "filelock>=3.12",
+        "gin-config>=0.5",
+        "importlib-resources",  # tensorflow-datasets imports it without declaring it
+        "jinja2>=3.1",
+        "keras>=3.16,<4",
+        "matplotlib>=3.8",
+        "numpy>=2.2",
+        "optuna>=4.0",
+        "pandas>=2.2",
+        "pyarrow>=20",
+        "scikit-learn>=1.5",
+        "scipy>=1.13",
+        "tensorboard>=2.22",
+        "tensorflow>=2.22,<3",
+        "tensorflow-datasets>=4.9.10",
+        "tensorflow-serving-api>=2.21",
+        "tqdm>=4.66",
+    ],
+    extras_require={"dev": ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"]},
+)
