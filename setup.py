@@ -31,6 +31,7 @@ setup(
         "optuna>=4.0",
         "pandas>=2.2",
         "pyarrow>=20",
+        "pydantic>=2.7",
         "scikit-learn>=1.5",
         "scipy>=1.13",
         "tensorboard>=2.22",

@@ -74,7 +74,7 @@ def workload_data(workload: str, folder: Path) -> Data:
 
 def configure(task: str, default: bool) -> None:
     """The paper's config, or the default one with the paper's sizes."""
-    params = [f"Recipe.episode_length={EPISODE}", "Game.reserve_reward_rows=False"]
+    params = [f"Recipe.episode_length={EPISODE}"]
     config.configure([f"gin/paper/{task}.gin"], params)
     if default:
         names = [f"{task.title()}.{name}" for name in SIZES[task]]

@@ -33,7 +33,7 @@ def train(
     command line's: `validation`, `test`, `label`, `word_vectors`, `run_dir`, `warm_start`, `seed`.
     `encoder` makes a Keras layer to replace the built-in shared encoder.
     """
-    tables = _configure(gin_files, gin_params, flags | {"source": source, "target": target})
+    tables = configure(gin_files, gin_params, flags | {"source": source, "target": target})
     if encoder:
         task = settings().task
         gin.bind_parameter(f"{type(task).__name__}.encoder", encoder)
@@ -55,8 +55,8 @@ def compare(
     gin_params: Sequence[str] = (),
     **flags: Any,
 ) -> pd.DataFrame:
-    """Trains each method with each seed, and returns one row per method. Arguments as in `train`."""
-    tables = _configure(gin_files, gin_params, flags | {"source": source, "target": target})
+    """Trains each method with each seed; returns a row per method. Arguments as in `train`."""
+    tables = configure(gin_files, gin_params, flags | {"source": source, "target": target})
 
     def switch_to(method: str) -> None:
         # The method's file comes first, so that the user's own files can adjust its settings.
@@ -71,7 +71,7 @@ def compare(
     return comparison.compare(settings(), tables, list(dict.fromkeys(methods)), seeds, switch_to)
 
 
-def _configure(files: Sequence[str], params: Sequence[str], flags: dict[str, Any]) -> Inputs:
+def configure(files: Sequence[str], params: Sequence[str], flags: dict[str, Any]) -> Inputs:
     """Paths become bindings. DataFrames cannot, and go straight to `inputs`."""
     if unknown := flags.keys() - config.FLAGS.keys():
         raise TypeError(f"Unexpected arguments: {', '.join(sorted(unknown))}")

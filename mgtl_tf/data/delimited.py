@@ -5,12 +5,15 @@ import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import gin
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from pydantic import Field
 
+from mgtl_tf.bounds import Whole
 from mgtl_tf.data.tables import UNTYPED, key
 from mgtl_tf.errors import UserError
 
@@ -23,9 +26,10 @@ DECIMAL_COMMA = r"^\s*[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+\s*$"
 class Csv:
     """How delimited files are written. Scope a binding for one input: `source/Csv.quote`."""
 
-    delimiter: str | None = None  # by default, the commonest of , ; | and tab in the first line
-    quote: str = '"'
-    skip_rows: int = 0
+    # By default, the commonest of , ; | and tab in the first line.
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    quote: Annotated[str, Field(max_length=1)] = '"'
+    skip_rows: Whole = 0
     column_names: Sequence[str] | None = None  # for a file with no header
     decimal_comma: bool = False
     encoding: str = "utf-8"

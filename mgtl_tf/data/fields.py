@@ -207,7 +207,7 @@ class Words(Items):
     """A sentence, of which the first `slots` tokens count."""
 
     def split(self, raw: tf.Tensor) -> tf.RaggedTensor:
-        """Lower-case words and marks, as GloVe has them; characters where a script has no spaces."""
+        """Lower-case words and marks, as GloVe has them; characters in unspaced scripts."""
         text = tf.strings.lower(raw, "utf-8")
         for pattern, rewrite in (
             ("’", "'"),

@@ -4,6 +4,7 @@ import glob
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import duckdb
 import gin
@@ -55,9 +56,9 @@ def find(pattern: str) -> list[Path]:
 class Files(Table):
     """Parquet, CSV/TSV, JSON Lines or TFRecord. `format` overrides the file extension."""
 
-    def __init__(self, path: str, format: str | None = None) -> None:
-        if format not in (None, *FORMATS):
-            raise UserError(f"Files.format is {format!r}; use one of {', '.join(FORMATS)}.")
+    def __init__(
+        self, path: str, format: Literal["parquet", "delimited", "json", "tfrecord"] | None = None
+    ) -> None:
         self.name, self.paths, self.format, self.csv = path, find(path), format, Csv()
 
     def chunks(self) -> Iterator[Chunk]:

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import cast, get_args
+from typing import Literal, cast
 
 import gin
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mgtl_tf.bounds import Count
 from mgtl_tf.data import cells
 from mgtl_tf.data.cells import CellError, Column, Kind
 from mgtl_tf.data.tables import UNTYPED, WRAPPED, Chunk, key
@@ -32,11 +33,13 @@ STRAY_SHARE = 0.01  # fewer words than this among numbers are typos, not categor
 class Columns:
     """Overrides of what is inferred, by column name."""
 
-    kinds: Mapping[str, str] = field(default_factory=dict)
+    kinds: Mapping[str, Literal["category", "number", "timestamp", "list"]] = field(
+        default_factory=dict
+    )
     ignore: Sequence[str] = ()
     separators: Mapping[str, str] = field(default_factory=dict)
     time_formats: Mapping[str, str] = field(default_factory=dict)
-    max_items: int = 100
+    max_items: Count = 100
 
     def infer(
         self, source: Sequence[Chunk], target: Sequence[Chunk], reserved: Collection[str]
@@ -64,11 +67,6 @@ class Columns:
         chunks = [chunk for chunk in chunks if name in chunk]
         kind, separator = _lookup(self.kinds, name), _lookup(self.separators, name)
         kind = kind or ("list" if separator else "timestamp" if self.time_format(name) else None)
-        if kind not in (None, *set(get_args(Kind)) - {"text"}):
-            raise UserError(
-                f"Columns.kinds gives {name!r} the kind {kind!r}; "
-                "use 'category', 'number', 'timestamp' or 'list'."
-            )
         try:
             evidence = _Evidence(name, chunks)
             kind = kind or evidence.kind()

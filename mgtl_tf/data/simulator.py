@@ -12,6 +12,7 @@ import gin
 import numpy as np
 import pyarrow as pa
 
+from mgtl_tf.bounds import Count, Whole
 from mgtl_tf.data.tables import CHUNK_ROWS, Chunk, Table
 
 USERS, ITEMS, TASTES, LEVELS = 2_000, 1_500, 4, 6
@@ -72,7 +73,7 @@ class Simulated(Table):
     """One part of the logs. `reveal` adds the column `harmful`, to grade a selector by."""
 
     def __init__(
-        self, part: str, rows: int | None = None, seed: int = 0, reveal: bool = False
+        self, part: str, rows: Count | None = None, seed: Whole = 0, reveal: bool = False
     ) -> None:
         self.name = f"the simulated {part}"
         self.part, self.rows, self.seed, self.reveal = part, rows or ROWS[part], seed, reveal

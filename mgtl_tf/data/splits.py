@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import gin
 import numpy as np
 import tensorflow as tf
+from pydantic import Field
 
+from mgtl_tf.bounds import Whole
 from mgtl_tf.data.cells import Column
 from mgtl_tf.data.fields import Category
 from mgtl_tf.data.schema import Columns
@@ -22,17 +25,15 @@ class Split:
     The split has a seed of its own, so that runs with different seeds share their test rows.
     """
 
-    share: float = 0.1  # each, for validation and for test
+    share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1  # each, for validation and for test
     time_column: str | None = None
     group_column: str | None = None
-    seed: int = 0
+    seed: Whole = 0
 
     def cut(self, chunks: Sequence[Chunk], held_out: int) -> list[list[Chunk]]:
         """The training rows, then `held_out` further parts."""
         if self.time_column and self.group_column:
             raise UserError("Bind Split.time_column or Split.group_column, not both.")
-        if not 0 < self.share < 0.5:
-            raise UserError(f"Split.share is {self.share}; it must lie between 0 and 0.5.")
         order = self._order(chunks)
         # Equal keys share a rank, so no group or instant lands on both sides of a cut.
         rank = np.searchsorted(np.sort(order), order)

@@ -24,6 +24,10 @@ class Rows(NamedTuple):
             return Rows(*(tf.gather(part, rows) for part in self))
         return Rows(*(part[rows] for part in self))
 
+    def as_target(self) -> "Rows":
+        """The rows as if the target's, so that they train the head that will serve it."""
+        return self._replace(domain=self.domain * TARGET)
+
     @staticmethod
     def join(parts: Sequence["Rows"]) -> "Rows":
         concat = tf.concat if tf.is_tensor(parts[0].ids) else np.concatenate

@@ -9,6 +9,7 @@ import gin
 import numpy as np
 import tensorflow as tf
 
+from mgtl_tf.bounds import Count
 from mgtl_tf.data.cells import Column
 from mgtl_tf.data.fields import Buckets, Category, Clock, Dates, Field, Items, Match
 from mgtl_tf.data.sample import Sample
@@ -44,9 +45,9 @@ def matches(fields: Sequence[Field], most: int = 8) -> list[Field]:
 class Vocabulary:
     """Bounds on each column's ids."""
 
-    max_buckets: int = 128
-    max_exact: int = 200_000
-    max_hashed: int = 100_000
+    max_buckets: Count = 128
+    max_exact: Count = 200_000
+    max_hashed: Count = 100_000
 
     def fields(self, column: Column, sample: Sample) -> list[Field]:
         raws = sample.read(column)

@@ -47,6 +47,18 @@ def read_vectors(path: Path, wanted: Collection[str], commonest: int) -> dict[st
     return vectors
 
 
+def whitened(vectors: np.ndarray, uses: np.ndarray, unknown: slice) -> np.ndarray:
+    """Centred and decorrelated over the words in use. Raw GloVe vectors share a few directions,
+    which make any two common words look alike. The `unknown` rows are white noise already."""
+    weights = np.sqrt(uses) + 1e-3
+    mean, covariance = np.average(vectors, 0, weights), np.cov(vectors.T, aweights=weights)
+    variances, axes = np.linalg.eigh(np.atleast_2d(covariance))
+    # Rotating back keeps the axes in place from one data set to the next, for warm starts.
+    white = (vectors - mean) @ (axes / np.sqrt(variances + 1e-3 * variances.mean()) @ axes.T)
+    white[unknown] = vectors[unknown] / vectors[unknown].std()
+    return (white * 4.2 / np.sqrt(vectors.shape[1])).astype(np.float32)  # of length about 4.2
+
+
 def _lines(path: Path) -> Iterator[str]:
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
         yield from io.TextIOWrapper(file, "utf-8-sig", newline="\n")

@@ -1,8 +1,9 @@
 """The seam between a method and the loop."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import keras
@@ -40,10 +41,15 @@ class Phase:
     episode: Episode
     schedule: Schedule
     optimizers: Sequence[Adam]  # their weights are what the phase trains
-    # With validation rows, the phase stops early and ends on its best averaged weights.
-    validation: Rows | None = None
+    validates: bool = False
+    stops_early: bool = True  # if it validates; it then ends on its best averaged weights
     may_keep_start: bool = False  # whether the weights it starts from may be that best
     predictor: Score | None = None  # what is validated, if not the method's own
+
+    def lasting(self, steps: int) -> "Phase":
+        """At most `steps`, in whole episodes."""
+        episodes = min(math.ceil(steps / self.schedule.episode_length), self.schedule.episodes)
+        return replace(self, schedule=replace(self.schedule, episodes=episodes))
 
 
 class Point(NamedTuple):
@@ -93,11 +99,11 @@ class Method(ABC):
     name: str
     needs_target_labels = True
     threshold = 0.0  # a source row is kept if its score is above this
+    bound: float | None = None  # if rows are weighted: the weight of a row whose score is 1
 
     def __init__(self, setup: Setup) -> None:
         self.networks, self.data, self.recipe = setup
         self.model: TransferModel = self.networks.model()
-        self.validation = self.data.validation  # the rows that decide when to stop
 
     @abstractmethod
     def train(self, fit: Fit) -> None: ...
@@ -124,6 +130,10 @@ class Method(ABC):
             elif isinstance(value, tf.Variable):
                 found.append(value)
         return list({variable.ref(): variable for variable in found}.values())
+
+    def routed(self, rows: Rows) -> Rows:
+        """If the target has no labels to train its head, the source's rows have to."""
+        return rows if self.data.target.weight else rows.as_target()
 
     def adam(self, *layers: keras.Layer, rate_factor: float = 1.0) -> Adam:
         weights = [weight for layer in layers for weight in layer.trainable_weights]

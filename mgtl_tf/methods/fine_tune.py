@@ -1,13 +1,12 @@
 """Trains on the source, then on the target."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import gin
 
-from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Fit, Method, Setup
-from mgtl_tf.methods.source_only import source_as_target
-from mgtl_tf.methods.supervised import supervised, tuning
+from mgtl_tf.methods.supervised import source_as_target, supervised, tuning
 
 
 @gin.configurable
@@ -16,11 +15,11 @@ class FineTune(Method):
 
     name = "fine_tune"
 
-    def __init__(self, setup: Setup, frozen: Sequence[str] = ()) -> None:
+    def __init__(
+        self, setup: Setup, frozen: Sequence[Literal["embeddings", "encoder"]] = ()
+    ) -> None:
         super().__init__(setup)
         parts = {"embeddings": self.model.embeddings, "encoder": self.model.encoder}
-        if not set(frozen) <= parts.keys():
-            raise UserError(f"FineTune.frozen is {frozen!r}; it may list only {list(parts)}.")
         self.tuned = [self.model.heads, *(parts[name] for name in parts if name not in frozen)]
 
     def train(self, fit: Fit) -> None:

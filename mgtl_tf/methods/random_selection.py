@@ -3,23 +3,21 @@
 import gin
 import tensorflow as tf
 
-from mgtl_tf.errors import UserError
-from mgtl_tf.methods.base import Fit, Method, Setup
-from mgtl_tf.methods.supervised import polish, selected, supervised
+from mgtl_tf.bounds import Share
+from mgtl_tf.methods.base import Fit, Setup
+from mgtl_tf.methods.supervised import Restartable
 
 PRIME = 2**31 - 1
 
 
 @gin.configurable
-class RandomSelection(Method):
+class RandomSelection(Restartable):
     """A row's lot follows from its ids, so the same rows are kept in every epoch."""
 
     name = "random"
 
-    def __init__(self, setup: Setup, keep_rate: float = 0.5) -> None:
+    def __init__(self, setup: Setup, keep_rate: Share = 0.5) -> None:
         super().__init__(setup)
-        if not 0 <= keep_rate <= 1:
-            raise UserError(f"RandomSelection.keep_rate is {keep_rate}; it must be in [0, 1].")
         self.threshold = 1 - keep_rate
         slots = sum(self.data.encoder.layout.slots)
         self.salt = tf.Variable(tf.random.uniform([slots], 1, PRIME, tf.int64), trainable=False)
@@ -29,5 +27,5 @@ class RandomSelection(Method):
         return tf.cast(mixed * (mixed + 1) % PRIME + 1, tf.float32) / PRIME
 
     def train(self, fit: Fit) -> None:
-        fit(supervised(self, self.name, rows=selected(self)))
-        polish(self, fit)
+        self.restart()
+        fit(self.on_selected(self.name, 1 - self.threshold))

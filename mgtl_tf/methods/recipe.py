@@ -1,12 +1,12 @@
 """How long and in what batches to train. Every method shares it, so comparisons are fair."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import gin
 
+from mgtl_tf.bounds import Count, Positive, Rate
 from mgtl_tf.data.dataset import Data
-from mgtl_tf.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -19,33 +19,21 @@ class Schedule:
     patience: int = 0  # validations without a new best
     averaging: float = 0.0
 
-    def lasting(self, steps: int) -> "Schedule":
-        return replace(self, episodes=math.ceil(steps / self.episode_length))
-
 
 @gin.configurable
 @dataclass(frozen=True)
 class Recipe:
     """The gin files say what each setting does. None means "follow the data's size"."""
 
-    learning_rate: float
-    source_batch: int | None
-    batch_ratio: float | None
-    episode_length: int | None
-    max_epochs: float
-    patience: int
-    averaging: float
+    learning_rate: Positive
+    source_batch: Count | None
+    batch_ratio: Positive | None
+    episode_length: Count | None
+    max_epochs: Positive
+    patience: Count
+    averaging: Rate
     calibrate: bool
-    polish: bool
-    max_steps: int | None = None
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name not in ("averaging", "calibrate", "polish") and value is not None:
-                if not isinstance(value, int | float) or value <= 0:
-                    raise UserError(f"Recipe.{name} is {value!r}; it must be a number above 0.")
-        if not 0 <= self.averaging < 1:
-            raise UserError(f"Recipe.averaging is {self.averaging}; it must be in [0, 1).")
+    max_steps: Count | None = None
 
     def schedule(self, data: Data, source: bool = True, target: bool = True) -> Schedule:
         """For a phase that reads the source, the target or both. An epoch is a pass over the

@@ -3,7 +3,7 @@
 import gin
 
 from mgtl_tf.methods.base import Fit, Method
-from mgtl_tf.methods.supervised import polish, supervised
+from mgtl_tf.methods.supervised import supervised
 
 
 @gin.register
@@ -12,4 +12,3 @@ class Shared(Method):
 
     def train(self, fit: Fit) -> None:
         fit(supervised(self, self.name))
-        polish(self, fit)

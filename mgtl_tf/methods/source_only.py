@@ -1,16 +1,9 @@
 """The baseline that sees target rows in validation alone."""
 
 import gin
-import tensorflow as tf
 
-from mgtl_tf.data.store import Rows
-from mgtl_tf.methods.base import Batch, Fit, Method
-from mgtl_tf.methods.supervised import supervised
-
-
-def source_as_target(batch: Batch) -> Rows:
-    """The source's rows, sent through the head that will serve the target."""
-    return batch.source._replace(domain=tf.zeros_like(batch.source.domain))
+from mgtl_tf.methods.base import Fit, Method
+from mgtl_tf.methods.supervised import source_as_target, supervised
 
 
 @gin.register

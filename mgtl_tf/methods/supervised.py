@@ -1,30 +1,27 @@
-"""Phases that several methods share."""
+"""Training that several methods share."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.data.store import Rows
-from mgtl_tf.methods.base import Batch, Fit, Logs, Method, Phase, for_each
+from mgtl_tf.methods.base import Batch, Logs, Method, Phase, Setup, for_each
+from mgtl_tf.models.transfer import TransferModel
 
-POLISH_RATE = 0.3  # of the learning rate
+COUNTED_ROWS = 100_000
 
 
 def both(batch: Batch) -> Rows:
     return Rows.join(batch)
 
 
-def selected(method: Method) -> Callable[[Batch], Rows]:
-    """The target's rows, and the source's whose score is above the method's threshold."""
-
-    def rows(batch: Batch) -> Rows:
-        kept = tf.where(method.source_score(batch.source.ids) > method.threshold)[:, 0]
-        return Rows.join([batch.source.take(kept), batch.target])
-
-    return rows
+def source_as_target(batch: Batch) -> Rows:
+    return batch.source.as_target()
 
 
 def supervised(
@@ -34,31 +31,75 @@ def supervised(
     source: bool = True,
     target: bool = True,
     rows: Callable[[Batch], Rows] = both,
+    losses: Callable[[Rows], Logs] | None = None,
     layers: Sequence[keras.Layer] | None = None,
     rate_factor: float = 1.0,
 ) -> Phase:
-    """Trains `layers` of the model (by default all) on the `rows` of each batch."""
+    """Trains `layers` (by default the model) on the `rows` of each batch.
+
+    `losses` gives logs, of which "loss" is minimised; by default that is the model's log loss.
+    """
     optimizer = method.adam(*(layers or [method.model]), rate_factor=rate_factor)
 
     def step(batch: Batch) -> Logs:
         chosen = rows(batch)
         with tf.GradientTape() as tape:
-            loss = method.model.loss(chosen)
-        optimizer.minimize(tape, loss)
-        return {"loss": loss, "source_rows": tf.size(chosen.label) - tf.size(batch.target.label)}
+            logs = losses(chosen) if losses else {"loss": method.model.loss(method.routed(chosen))}
+        optimizer.minimize(tape, logs["loss"])
+        return logs | {"source_rows": tf.size(chosen.label) - tf.size(batch.target.label)}
 
     schedule = method.recipe.schedule(method.data, source, target)
-    episode = partial(for_each, step)
-    return Phase(name, episode, schedule, [optimizer], method.validation)
+    return Phase(name, partial(for_each, step), schedule, [optimizer], validates=True)
 
 
 def tuning(method: Method, name: str, layers: Sequence[keras.Layer] | None = None) -> Phase:
     """Carries on with the target alone, gently, and keeps the result only if it is better."""
-    phase = supervised(method, name, source=False, layers=layers, rate_factor=POLISH_RATE)
+    phase = supervised(method, name, source=False, layers=layers, rate_factor=0.3)
     return replace(phase, may_keep_start=True)
 
 
-def polish(method: Method, fit: Fit) -> None:
-    """The recipe's last phase, for every method that trains on both domains at once."""
-    if method.recipe.polish and method.data.target.weight:
-        fit(tuning(method, f"{method.name}/polish"))
+def first_look(method: Method, model: TransferModel) -> Phase:
+    """Two epochs of plain training, for methods that work on a model's features."""
+    phase = supervised(
+        method,
+        f"{method.name}/features",
+        losses=lambda rows: {"loss": model.loss(method.routed(rows))},
+        layers=[model],
+    )
+    steps = 2 * len(method.data.source) // phase.schedule.source_batch
+    return replace(phase, predictor=model.predict).lasting(max(steps, 100))
+
+
+class Restartable(Method):
+    """A method that scores source rows, and trains a fresh model on those it keeps."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._start = tuple(variable.numpy() for variable in self.model.variables)
+
+    def restart(self) -> None:
+        """Back to the first weights, with the embeddings' priors set for the rows now kept."""
+        for variable, value in zip(self.model.variables, self._start, strict=True):
+            variable.assign(value)
+        source, ids = self.data.source, self.data.source.sample(COUNTED_ROWS).ids
+        parts = np.split(ids, range(8192, len(ids), 8192))
+        kept = np.concatenate([self.source_score(part) for part in parts]) > self.threshold
+        size = len(source.id_counts)
+        seen, used = (np.bincount(part.ravel(), minlength=size) for part in (ids, ids[kept]))
+        share = np.where(seen > 0, used / np.maximum(seen, 1), kept.mean())
+        self.model.embeddings.expect(self.data.target.id_counts + source.id_counts * share)
+
+    def on_selected(self, name: str, keep_rate: float) -> Phase:
+        """Batches are scanned larger, so that what is kept of them has the recipe's size."""
+
+        def rows(batch: Batch) -> Rows:
+            kept = tf.where(self.source_score(batch.source.ids) > self.threshold)[:, 0]
+            return Rows.join([batch.source.take(kept), batch.target])
+
+        phase, growth = supervised(self, name, rows=rows), 1 / max(keep_rate, 0.25)
+        sizes = {
+            "source_batch": round(phase.schedule.source_batch * growth),
+            "target_batch": round(phase.schedule.target_batch * growth),
+            "episode_length": math.ceil(phase.schedule.episode_length / growth),
+        }
+        return replace(phase, schedule=replace(phase.schedule, **sizes))

@@ -90,6 +90,13 @@ class FieldEmbeddings(Layer):
         )
         return embedded | {"pooled": tf.reshape(means, [rows, len(self.pooled) * self.width])}
 
+    def expect(self, id_counts: np.ndarray) -> None:
+        """Sets the priors for an epoch in which each id occurs this often."""
+        if self.priors:
+            self.counts.assign(id_counts)
+        if self.curves:
+            self.curves.position.assign(_positions(self.layout, id_counts))
+
     def _for_folding(self, ids: tf.Tensor, distinct: tf.Tensor, vectors: tf.Tensor) -> Embedded:
         offsets = self.layout.offsets[self.folded]
         fields, most = len(offsets), max(self.layout.sizes[field] for field in self.folded)
@@ -115,7 +122,7 @@ class FieldEmbeddings(Layer):
         field = tf.searchsorted(self.layout.offsets, ids, "right") - 1
         share *= tf.gather(np.where(self.layout.ordered, NUMBER_L2, 1).astype(np.float32), field)
         norms = tf.reduce_sum(tf.square(vectors), 1)
-        return tf.reduce_sum(share * norms) / 2 / tf.cast(rows, tf.float32)
+        return tf.reduce_sum(share * norms) / 2 / tf.cast(tf.maximum(rows, 1), tf.float32)
 
 
 class Curves(Layer):

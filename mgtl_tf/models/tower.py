@@ -2,14 +2,15 @@
 
 from collections.abc import Collection, Sequence
 
+import keras
 import tensorflow as tf
 
 from mgtl_tf.models.embeddings import Arrangement, FieldEmbeddings, FirstLayer, Priors
-from mgtl_tf.models.layers import Dropout, Embedded, Layer, Mlp
+from mgtl_tf.models.layers import Embedded, Layer, Mlp
 
 
 class Tower(Layer):
-    """`Embedded` → [1, rows, width].
+    """`Embedded` → [rows, width].
 
     With `sources`, each source domain shifts the first layer by a bias of its own, which lets
     the later layers treat a domain's quirks apart. The target has none.
@@ -22,7 +23,7 @@ class Tower(Layer):
         self.width = widths[-1]
         self.first, self.dropout, self.rest = (
             FirstLayer(shape, widths[0]),
-            Dropout(dropout),
+            keras.layers.Dropout(dropout),
             Mlp(widths),
         )
         self.shifts = self.add_weight((sources, widths[0]), "zeros") if sources else None
@@ -33,7 +34,7 @@ class Tower(Layer):
             values += tf.matmul(
                 tf.one_hot(embedded["domain"] - 1, self.shifts.shape[0]), self.shifts
             )
-        return self.rest(self.dropout(tf.nn.relu(values), training=training))[None]
+        return self.rest(self.dropout(tf.nn.relu(values), training=training))
 
 
 class Scorer(Layer):

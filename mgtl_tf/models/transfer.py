@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -15,12 +16,10 @@ class Heads(Layer):
     """One head per domain. With `common`, each is a correction to a head that all share, so a
     small target need not learn a whole head alone."""
 
-    def __init__(
-        self, widths: Sequence[int], base_rates: Sequence[float], members: int, common: bool
-    ) -> None:
+    def __init__(self, widths: Sequence[int], base_rates: Sequence[float], common: bool) -> None:
         super().__init__()
-        self.common = Mlp(widths, members, logit=True) if common else None
-        self.own = [Mlp(widths, members, logit=True) for _ in base_rates]
+        self.common = Mlp(widths, logit=True) if common else None
+        self.own = [Mlp(widths, logit=True) for _ in base_rates]
         for head, rate in zip(self.own, base_rates, strict=True):
             assert head.last
             head.last.bias.assign_add(np.full(head.last.bias.shape, np.log(rate / (1 - rate))))
@@ -28,7 +27,7 @@ class Heads(Layer):
                 head.last.kernel.assign(np.zeros(head.last.kernel.shape))
 
     def call(self, features: tf.Tensor, *, domain: tf.Tensor | int) -> tf.Tensor:
-        """[members, rows, width] → logits [members, rows], for one domain or each row's own."""
+        """[rows, width] → logits, for one domain or each row's own."""
         if isinstance(domain, int):
             own = self.own[domain](features)
         else:
@@ -42,11 +41,7 @@ class Heads(Layer):
 
 
 class TransferModel(Layer):
-    """ids → `embeddings` → `encoder` (both shared by all domains) → `heads`.
-
-    The encoder returns [members, rows, width]. Each member is trained on its own loss, and a
-    prediction is their mean.
-    """
+    """ids → `embeddings` → `encoder` (both shared by all domains) → `heads`."""
 
     def __init__(self, embeddings: keras.Layer, encoder: keras.Layer, heads: Heads) -> None:
         super().__init__()
@@ -56,23 +51,47 @@ class TransferModel(Layer):
         return self.embeddings(ids, training=training)
 
     def logits(self, embedded: Embedded, domain: int = TARGET) -> tf.Tensor:
-        return tf.reduce_mean(self.heads(self.encoder(embedded), domain=domain), 0)
+        if domain != TARGET:
+            embedded = embedded | {"domain": tf.constant([domain])}
+        return self.heads(self.encoder(embedded), domain=domain)
 
     def predict(self, ids: tf.Tensor) -> tf.Tensor:
         return self.logits(self.embed(ids))
 
-    def loss(self, rows: Rows, embedded: Embedded | None = None) -> tf.Tensor:
-        """Eq. 13's objective: the mean log loss of the rows, each under its domain's head."""
+    def features(self, ids: tf.Tensor) -> tf.Tensor:
+        return self.encoder(self.embed(ids))
+
+    def forward(
+        self, rows: Rows, embedded: Embedded | None = None, shifted: bool = True
+    ) -> "Forward":
+        """A training pass, with each row under its own domain's head.
+
+        Without `shifted` the encoder is not told the domain, as aligning features requires.
+        """
         embedded = embedded or self.embed(rows.ids, training=True)
-        features = self.encoder(embedded | {"domain": rows.domain}, training=True)
-        logits = self.heads(features, domain=rows.domain)
-        return mean_log_loss(rows, logits) + embedded.get("penalty", 0.0)
+        features = self.encoder(embedded | {"domain": rows.domain * int(shifted)}, training=True)
+        return Forward(
+            features, self.heads(features, domain=rows.domain), embedded.get("penalty", 0.0)
+        )
+
+    def loss(self, rows: Rows, embedded: Embedded | None = None) -> tf.Tensor:
+        """Eq. 13's objective."""
+        return self.forward(rows, embedded).loss(rows)
+
+
+class Forward(NamedTuple):
+    features: tf.Tensor
+    logits: tf.Tensor
+    penalty: tf.Tensor
+
+    def loss(self, rows: Rows) -> tf.Tensor:
+        return mean_log_loss(rows, self.logits) + self.penalty
 
 
 def mean_log_loss(rows: Rows, logits: tf.Tensor) -> tf.Tensor:
-    """Weighted over rows, and averaged over members if `logits` has them."""
-    losses = tf.reduce_sum((tf.nn.softplus(logits) - rows.label * logits) * rows.weight, -1)
-    return tf.math.divide_no_nan(tf.reduce_mean(losses), tf.reduce_sum(rows.weight))
+    """Weighted by the rows' weights; 0 if those are all 0."""
+    losses = tf.reduce_sum((tf.nn.softplus(logits) - rows.label * logits) * rows.weight)
+    return tf.math.divide_no_nan(losses, tf.reduce_sum(rows.weight))
 
 
 @dataclass(frozen=True)
@@ -106,4 +125,4 @@ class UserEncoder(Layer):
         self.width = self.call(sample).shape[-1]
 
     def call(self, embedded: Embedded, training: bool = False) -> tf.Tensor:
-        return self.layer(self.unpack(embedded), training=training)[None]
+        return self.layer(self.unpack(embedded), training=training)

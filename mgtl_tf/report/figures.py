@@ -85,7 +85,7 @@ def calibration(rows: Rows, models: Sequence[Evidence]) -> Figure:
 @matplotlib.rc_context(STYLE)
 def scores(values: np.ndarray, threshold: float) -> Figure:
     figure, (panel,) = canvas(1, height=2.6)
-    panel.hist(values, 40, (0, max(values.max(), 1)), color=COLOURS["kept"])
+    panel.hist(values, 40, range=(0, max(values.max(), 1)), color=COLOURS["kept"])
     panel.axvline(threshold, color="black", linestyle=":")
     panel.set(xlabel="score (kept right of the line)", ylabel="sampled source rows")
     return figure

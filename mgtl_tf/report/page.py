@@ -11,6 +11,7 @@ import pyarrow as pa
 from scipy.special import expit
 
 from mgtl_tf.atomic import write_text
+from mgtl_tf.bounds import Whole
 from mgtl_tf.data.cells import as_text
 from mgtl_tf.data.dataset import EXAMPLE_ROWS, Data
 from mgtl_tf.data.splits import Split, read_groups
@@ -26,7 +27,9 @@ class Report:
     """`group_column` (by default the split's) adds per-group AUC. `example_rows = 0` keeps whole
     rows out of the page."""
 
-    def __init__(self, data: Data, group_column: str | None = None, example_rows: int = 5) -> None:
+    def __init__(
+        self, data: Data, group_column: str | None = None, example_rows: Whole = 5
+    ) -> None:
         self.data, self.example_rows = data, example_rows
         self.group_column = group_column or Split().group_column
         # Read now, so that a wrong name fails before training.

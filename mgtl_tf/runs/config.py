@@ -1,6 +1,8 @@
 """gin files, `--gin_param`s and flags → the bindings in force."""
 
 import importlib
+import inspect
+import logging
 import pkgutil
 import re
 from collections.abc import Mapping, Sequence
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import gin
+import pydantic
 
 import mgtl_tf
 from mgtl_tf.errors import UserError, suggest
@@ -55,6 +58,7 @@ def configure(
     _register()
     gin.clear_config()
     given = {name: value for name, value in (flags or {}).items() if value is not None}
+    logging.disable(logging.ERROR)  # gin logs an error for each place where a file is not
     try:
         for file in files:
             gin.parse_config_file(str(file), skip_unknown=skip_unknown)
@@ -68,8 +72,30 @@ def configure(
             gin.parse_config(param)
     except Exception as error:  # gin raises whatever its tokenizer and its lookups do
         raise UserError(_explain(error)) from None
+    finally:
+        logging.disable(logging.NOTSET)
     for name, value in given.items():
         gin.bind_parameter(FLAGS[name], value if name in ("label", "seed") else _absolute(value))
+    for name in bindings():
+        _check_type(name)
+
+
+def _check_type(name: str) -> None:
+    selector, _, parameter = name.rpartition(".")
+    if not selector or re.search(r"(^|[\[( ])[@%]", repr(value := gin.query_parameter(name))):
+        return  # a macro or a reference, which has no value yet
+    owner = inspect.unwrap(gin.get_configurable(selector.rpartition("/")[2]))
+    wanted = inspect.signature(owner.__init__ if isinstance(owner, type) else owner).parameters
+    if (
+        parameter in wanted
+        and (hint := wanted[parameter].annotation) is not inspect.Parameter.empty
+    ):
+        try:
+            pydantic.TypeAdapter(hint, config={"arbitrary_types_allowed": True}).validate_python(
+                value, strict=True
+            )
+        except pydantic.ValidationError as error:
+            raise UserError(f"{name} is {value!r}. {error.errors()[0]['msg']}.") from None
 
 
 def bound(name: str) -> Any:

@@ -33,7 +33,7 @@ class Run:
         return f"Run({str(self.path)!r}, method={self.metrics['method']!r}, test_auc={auc:.4f})"
 
     def predict(self, rows: Any, output: str | Path | None = None) -> Any:
-        """The rows plus `probability`, as a DataFrame; or streamed to `output`, returning a count."""
+        """The rows plus `probability`: as a DataFrame, or streamed to `output` and counted."""
         return self._score(self._model, self._table(rows, "target"), output)
 
     def select(self, rows: Any, output: str | Path | None = None) -> Any:

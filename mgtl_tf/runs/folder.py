@@ -69,9 +69,10 @@ class RunFolder:
             raise UserError(f"--run_dir={self.path} is a file, not a folder.")
         if self._identity.exists():
             self._check_same_run(fingerprints)
-        elif taken := [p for p in vars(self).values() if p != self.path and p.exists()]:
-            if taken != [self.scratch]:
-                raise UserError(f"{taken[0]} is in the way. Choose another --run_dir.")
+        elif taken := sorted(
+            filter(Path.exists, set(vars(self).values()) - {self.path, self.scratch})
+        ):
+            raise UserError(f"{taken[0]} is in the way. Choose another --run_dir.")
         if self.metrics.exists():
             yield
             return

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import gin
 
+from mgtl_tf.bounds import Whole
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Method
 from mgtl_tf.runs import config
@@ -16,13 +17,9 @@ class Settings:
     task: Task
     method: type[Method]
     fall_back: bool
-    seed: int = 0
+    seed: Whole = 0
     run_dir: str | None = None
     warm_start: str | None = None  # an earlier run's folder
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.seed, int) or not 0 <= self.seed < 2**31:
-            raise UserError(f"The seed is {self.seed!r}; it must be a whole number from 0 up.")
 
 
 def settings() -> Settings:

@@ -116,8 +116,8 @@ def _export(folder: RunFolder, asked: Fitted, delivered: Fitted, number: int) ->
         check = chunk, expit(delivered.logits(ids))
         export(path, data.encoder, delivered.probability, {"output": "probability"}, check)
     if method.scores_source and not folder.selector.exists():
-        about = {"output": "keep_probability", "threshold": method.threshold}
-        about["optional"] = data.target_only
+        about: dict[str, Any] = {"output": "keep_probability", "threshold": method.threshold}
+        about |= {"bound": method.bound, "optional": data.target_only}
         check = chunk, asked.source_scores(ids)
         export(folder.selector, data.encoder, method.source_score, about, check)
     remove(folder.model)

@@ -25,6 +25,7 @@ class Scorer:
         except (OSError, ValueError, tf.errors.OpError) as error:
             raise UserError(f"Cannot load the export {path}: {error}") from None
         self.output, self.threshold = description["output"], description.get("threshold")
+        self.bound = description.get("bound")
         self.optional = description.get("optional", ())
         self.columns = {one["input"]: Column(**one["column"]) for one in description["inputs"]}
 
@@ -37,10 +38,12 @@ class Scorer:
         return np.concatenate(scores)
 
     def annotate(self, chunk: Chunk) -> Chunk:
-        """The rows with their score appended, and `kept` if this is a selector."""
+        """The rows with their score appended, and what follows from it if this is a selector."""
         added = {self.output: self.score(chunk)}
         if self.threshold is not None:
             added["kept"] = added[self.output] > self.threshold
+        if self.bound:
+            added["source_weight"] = added[self.output] * self.bound
         table = chunk.table
         for name, values in added.items():
             if name in chunk:

@@ -1,5 +1,7 @@
 """The inputs of an export: their names, their description and a sample request."""
 
+import itertools
+import keyword
 import re
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -24,17 +26,22 @@ FORMS = {
 
 def input_names(columns: Sequence[Column]) -> dict[str, str]:
     """Each column's input name: its own, unless TensorFlow refuses that."""
-    own = {c.name for c in columns if re.fullmatch(r"[A-Za-z0-9.][A-Za-z0-9_.\-]*", c.name)}
-    names, taken = {}, {name.lower() for name in own}
-    for column in columns:
-        name = column.name
-        if name not in own:
-            stem = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_") or "column"
-            options = (stem if n == 1 else f"{stem}_{n}" for n in range(1, len(columns) + 2))
-            name = next(option for option in options if option.lower() not in taken)
-            taken.add(name.lower())
-        names[column.name] = name
-    return names
+    names: dict[str, str] = {}
+    taken = {"self", *(word.lower() for word in keyword.kwlist)}
+
+    def parameter(name: str) -> str:
+        """TensorFlow also makes a Python parameter of each input, and those must differ."""
+        return re.sub(r"\W", "_", name).lower()
+
+    def is_legal(name: str) -> bool:
+        return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.\-]*", name))
+
+    for name in sorted((column.name for column in columns), key=lambda name: not is_legal(name)):
+        stem = name if is_legal(name) else re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_") or "column"
+        options = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(1)))
+        names[name] = next(option for option in options if parameter(option) not in taken)
+        taken.add(parameter(names[name]))
+    return {column.name: names[column.name] for column in columns}
 
 
 def describe(columns: Sequence[Column]) -> list[dict[str, Any]]:

@@ -26,6 +26,6 @@ class Task(ABC):
         return {}
 
 
-def heads(data: Data, widths: Sequence[int], members: int, common: bool) -> Heads:
+def heads(data: Data, widths: Sequence[int], common: bool) -> Heads:
     rates = [data.target.base_rate, *[data.source.base_rate] * len(data.source_names)]
-    return Heads(widths, rates, members, common)
+    return Heads(widths, rates, common)

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import gin
 import keras
 import numpy as np
 import tensorflow as tf
+from pydantic import Field
 
+from mgtl_tf.bounds import Count, Rate, Strength, Whole
 from mgtl_tf.data.dataset import Data
 from mgtl_tf.data.encoder import Encoder
 from mgtl_tf.data.giveaways import giveaways
@@ -28,21 +31,21 @@ from mgtl_tf.tasks.base import Task, heads
 class Rec(Task):
     """gin/rec.gin says what each setting does."""
 
-    width: int
-    shared_layers: Sequence[int]
-    head_layers: Sequence[int]
+    width: Count
+    shared_layers: Annotated[Sequence[Count], Field(min_length=1)]
+    head_layers: Sequence[Count]
     common_head: bool
     domain_shifts: bool
-    dropout: float
-    knots: int
-    l2: float
-    id_dropout: float
+    dropout: Rate
+    knots: Whole
+    l2: Strength
+    id_dropout: Strength
     find_matches: bool
-    discriminator_layers: Sequence[int]
+    discriminator_layers: Sequence[Count]
     hide_giveaways: bool
-    selector_width: int
-    selector_layers: Sequence[int]
-    selector_l2: float = 0.0
+    selector_width: Count
+    selector_layers: Sequence[Count]
+    selector_l2: Strength = 0.0
     encoder: Callable[[], keras.Layer] | None = None
 
     name = "rec"
@@ -77,7 +80,7 @@ class Rec(Task):
                     shape, self.shared_layers, self.dropout, sources * self.domain_shifts
                 )
             widths = [encoder.width, *self.head_layers]
-            return TransferModel(embeddings, encoder, heads(data, widths, 1, self.common_head))
+            return TransferModel(embeddings, encoder, heads(data, widths, self.common_head))
 
         def selector() -> Selector:
             own = Arrangement(layout, self.selector_width)

@@ -9,21 +9,22 @@ import gin
 import keras
 import numpy as np
 
+from mgtl_tf.bounds import Count, Rate
 from mgtl_tf.data.cells import Column
 from mgtl_tf.data.dataset import Data
 from mgtl_tf.data.encoder import Encoder
 from mgtl_tf.data.fields import Words
 from mgtl_tf.data.sample import Sample
 from mgtl_tf.data.vocabulary import count_values
-from mgtl_tf.data.word_vectors import download_glove, read_vectors
+from mgtl_tf.data.word_vectors import download_glove, read_vectors, whitened
 from mgtl_tf.models.dam import (
     DecomposableAttention,
-    MatchingAttention,
     MeanWords,
     WordEmbeddings,
     padded,
 )
 from mgtl_tf.models.layers import Mlp
+from mgtl_tf.models.matcher import MatchingAttention
 from mgtl_tf.models.transfer import Chain, Networks, TransferModel, UserEncoder
 from mgtl_tf.tasks.base import Task, heads
 
@@ -33,20 +34,21 @@ from mgtl_tf.tasks.base import Task, heads
 class Text(Task):
     """gin/text.gin says what each setting does."""
 
-    hidden: int
-    head_layers: Sequence[int]
+    hidden: Count
+    head_layers: Sequence[Count]
     common_head: bool
     match_signals: bool
-    dropout: float
+    dropout: Rate
     train_vectors: bool
-    discriminator_layers: Sequence[int]
-    selector_layers: Sequence[int]
-    max_tokens: int
+    whiten_vectors: bool
+    discriminator_layers: Sequence[Count]
+    selector_layers: Sequence[Count]
+    max_tokens: Count
     premise: str = "premise"
     hypothesis: str = "hypothesis"
     word_vectors: str | None = None
-    commonest_words: int = 100_000  # of the vector file, known even if training lacks them
-    hash_buckets: int = 8192
+    commonest_words: Count = 100_000  # of the vector file, known even if training lacks them
+    hash_buckets: Count = 8192
     encoder: Callable[[], keras.Layer] | None = None
     vectors: np.ndarray = field(init=False, repr=False)
 
@@ -75,6 +77,9 @@ class Text(Task):
         self.vectors[[2 + buckets + i for i, word in enumerate(words) if word in known]] = [
             known[word] for word in words if word in known
         ]
+        if self.whiten_vectors:
+            uses = np.r_[np.zeros(2 + buckets), [counts[word] for word in words]]
+            self.vectors = whitened(self.vectors, uses, unknown=slice(2 + buckets))
         fields = [Words(c.name, words, buckets, True, self.max_tokens) for c in columns]
         return Encoder(columns, fields, one_vocabulary=True)
 
@@ -91,7 +96,7 @@ class Text(Task):
             else:
                 encoder = DecomposableAttention(width, self.hidden)
             widths = [encoder.width, *self.head_layers]
-            return TransferModel(embeddings, encoder, heads(data, widths, 1, self.common_head))
+            return TransferModel(embeddings, encoder, heads(data, widths, self.common_head))
 
         def scorer(layers: Sequence[int]) -> Chain:
             return Chain(MeanWords(), Mlp([2 * width, *layers], logit=True))

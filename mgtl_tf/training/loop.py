@@ -21,6 +21,7 @@ from mgtl_tf.training.summaries import Summaries
 
 SCORING_BATCH = 2048
 CHECKPOINT_SECONDS = 5.0
+SAVING_SHARE = 0.05  # of the time at most, however large the model
 
 
 def compile_score(score: Score, slots: int) -> Callable[[np.ndarray], np.ndarray]:
@@ -104,11 +105,11 @@ class Trainer:
         total = schedule.episodes * schedule.episode_length
         try:
             with self.summaries.progress(phase.name, outcome.steps, total) as bar:
-                while outcome.steps < total and not _out_of_patience(outcome, schedule):
+                while outcome.steps < total and not _out_of_patience(outcome, phase):
                     keep_rate = self._run_episode(phase, outcome)
                     episodes = outcome.steps // schedule.episode_length
                     is_due = episodes % schedule.validate_every == 0 or outcome.steps == total
-                    if phase.validation and is_due:
+                    if phase.validates and is_due:
                         self._validate(phase, progress, weights, keep_rate)
                         bar.set_postfix_str(f"AUC {outcome.best.auc:.4f}", refresh=False)
                     bar.update(schedule.episode_length)
@@ -119,7 +120,7 @@ class Trainer:
                 raise UserError(f"{error} Lower Recipe.learning_rate.") from None
             _assign(weights, progress.best)
             raise
-        if outcome.curve:
+        if outcome.curve and phase.stops_early:
             _assign(weights, progress.best)
         best = f", validation AUC {outcome.best.auc:.4f}" if outcome.curve else ""
         self.summaries.say(
@@ -146,8 +147,7 @@ class Trainer:
 
     def _run_episode(self, phase: Phase, outcome: Outcome) -> float:
         schedule, started = phase.schedule, time.perf_counter()
-        seed = self.seed * 1000 + len(self.outcomes)
-        batches = episode_batches(self.method.data, schedule, seed, outcome.steps)
+        batches = episode_batches(self.method.data, schedule, self.seed, outcome.steps)
         episode = self._compile(phase.episode)
         if outcome.steps == 0:
             episode.get_concrete_function(batches)
@@ -171,8 +171,7 @@ class Trainer:
         self, phase: Phase, progress: _Progress, weights: Sequence[tf.Variable], keep_rate: float
     ) -> None:
         """Grades the running average of the weights, and remembers it if it is the best yet."""
-        assert phase.validation is not None
-        outcome, rows, current = progress.outcome, phase.validation, _values(weights)
+        outcome, rows, current = progress.outcome, self.method.data.validation, _values(weights)
         # The average leans on recent weights at first, when they change fastest.
         decay = min(phase.schedule.averaging, len(outcome.curve) / (len(outcome.curve) + 3))
         pairs = zip(progress.average or current, current, strict=True)
@@ -198,15 +197,14 @@ class Trainer:
             outcomes = [asdict(outcome) for outcome in self.outcomes]
             progress = {"outcomes": outcomes, "finished": finished, "diverged": self.diverged}
             checkpoints.save(self.checkpoint, progress, groups | {"method": self.method.variables})
-        # However large the model, saving takes at most a twentieth of the time.
         now = time.monotonic()
-        self._next_save = now + max(CHECKPOINT_SECONDS, 20 * (now - started))
+        self._next_save = now + max(CHECKPOINT_SECONDS, (now - started) / SAVING_SHARE)
 
 
-def _out_of_patience(outcome: Outcome, schedule: Schedule) -> bool:
-    if not outcome.curve:
+def _out_of_patience(outcome: Outcome, phase: Phase) -> bool:
+    if not (outcome.curve and phase.stops_early):
         return False
-    return len(outcome.curve) - 1 - outcome.curve.index(outcome.best) >= schedule.patience
+    return len(outcome.curve) - 1 - outcome.curve.index(outcome.best) >= phase.schedule.patience
 
 
 def _values(variables: Sequence[tf.Variable]) -> Arrays:

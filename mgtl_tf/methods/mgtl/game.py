@@ -1,18 +1,20 @@
 """Algorithm 1: a selector, a discriminator and the transfer model, trained together."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import gin
-import numpy as np
 import tensorflow as tf
 
+from mgtl_tf.bounds import Count, Positive, Share, Whole
 from mgtl_tf.data.store import TARGET, Rows
-from mgtl_tf.errors import UserError
-from mgtl_tf.methods.base import Batch, Fit, Logs, Method, Phase, Setup, for_each
+from mgtl_tf.methods.base import Batch, Fit, Logs, Phase, Setup, for_each
 from mgtl_tf.methods.mgtl import rewards
+from mgtl_tf.methods.mgtl.blind_spot import BlindSpot
 from mgtl_tf.methods.mgtl.policy import Graded, Policy
-from mgtl_tf.methods.supervised import polish, supervised
+from mgtl_tf.methods.supervised import Restartable, supervised
 from mgtl_tf.models.layers import Embedded
 from mgtl_tf.models.optimizer import Adam
 
@@ -23,26 +25,23 @@ class Game:
     """The gin files say what each setting does."""
 
     policy: Policy
-    threshold: float  # τ
-    immediate_weight: float  # λ
-    discount: float  # γ
-    delayed_metric: str
-    reward_rows: int
-    reserve_reward_rows: bool
-    discriminator_steps: int
+    threshold: Share  # τ
+    immediate_weight: Share  # λ
+    discount: Share  # γ
+    delayed_metric: Literal["logloss", "accuracy", "auc"]
+    reward_rows: Count
+    discriminator_steps: Whole
     discriminator_trains_embeddings: bool
-    selector_rate_factor: float = 1.0
-
-    def __post_init__(self) -> None:
-        for name in ("threshold", "immediate_weight", "discount"):
-            if not isinstance(value := getattr(self, name), int | float) or not 0 <= value <= 1:
-                raise UserError(f"Game.{name} is {value!r}; it must be a number from 0 to 1.")
-        if self.delayed_metric not in rewards.VALIDATION_LOSSES:
-            raise UserError(f"Game.delayed_metric must be in {list(rewards.VALIDATION_LOSSES)}.")
+    selector_rate_factor: Positive = 1.0
+    warm_up_steps: Whole = 0
+    blind_spot: bool = False
+    retrain: bool = False
+    epochs: Positive = 1.0
+    max_steps: Count = 300
 
 
 @gin.register
-class Mgtl(Method):
+class Mgtl(Restartable):
     name = "mgtl"
 
     def __init__(self, setup: Setup) -> None:
@@ -50,22 +49,30 @@ class Mgtl(Method):
         self.game = Game()  # type: ignore[call-arg]
         self.policy, self.threshold = self.game.policy, self.game.threshold
         self.selector, self.discriminator = self.networks.selector(), self.networks.discriminator()
-        self.reward_rows, self.validation = reward_split(
-            self.validation, self.game.reward_rows, self.game.reserve_reward_rows
+        self.blind_spot = BlindSpot(self.data.encoder.layout)
+        self.validation_loss = rewards.validation_loss(
+            self.model, self.data.validation, self.game.reward_rows, self.game.delayed_metric
         )
 
     def source_score(self, ids: tf.Tensor) -> tf.Tensor:
         return tf.sigmoid(self.selector(ids))
 
     def train(self, fit: Fit) -> None:
-        if self.game.discriminator_steps:
-            fit(self.discriminator_phase())
+        game = self.game
+        if game.discriminator_steps:
+            fit(self.discriminator_phase().lasting(game.discriminator_steps))
         fit(supervised(self, "mgtl/pretrain_model", source=False))
-        if self.policy.warm_up_steps:
-            phase = self.game_phase("mgtl/warm_up", train_model=False)
-            fit(replace(phase, schedule=phase.schedule.lasting(self.policy.warm_up_steps)))
-        fit(self.game_phase("mgtl/game"))
-        polish(self, fit)
+        if game.warm_up_steps:
+            fit(self.game_phase("mgtl/warm_up", train_model=False).lasting(game.warm_up_steps))
+        phase = self.game_phase("mgtl/game")
+        if not game.retrain:
+            fit(phase)
+            return
+        # The game is kept short: once the model has rows by heart it vouches for all it kept.
+        steps = math.ceil(game.epochs * len(self.data.source) / phase.schedule.source_batch)
+        played = fit(replace(phase.lasting(min(steps, game.max_steps)), stops_early=False))
+        self.restart()
+        fit(self.on_selected("mgtl/retrain", round(played.curve[-1].keep_rate, 1)))
 
     def discriminator_phase(self) -> Phase:
         players = self._players(train_model=False)
@@ -73,22 +80,20 @@ class Mgtl(Method):
         def step(batch: Batch) -> Logs:
             return self.update(players, Rows.join(batch), train_model=False)[0]
 
-        schedule = self.recipe.schedule(self.data).lasting(self.game.discriminator_steps)
+        schedule = self.recipe.schedule(self.data)
         return Phase("mgtl/pretrain_discriminator", partial(for_each, step), schedule, [players])
 
     def game_phase(self, name: str, train_model: bool = True) -> Phase:
         players = self._players(train_model)
         selector = self.adam(self.selector, rate_factor=self.game.selector_rate_factor)
-        return Phase(
-            name,
-            partial(self.episode, players, selector, train_model),
-            self.recipe.schedule(self.data),
-            [players, selector],
-            self.validation if train_model else None,
-        )
+        episode = partial(self.episode, players, selector, train_model)
+        schedule = self.recipe.schedule(self.data)
+        return Phase(name, episode, schedule, [players, selector], validates=train_model)
 
     def episode(self, players: Adam, selector: Adam, train_model: bool, batches: Batch) -> Logs:
         """Plays each batch, then pays the selector for each."""
+        if train_model and self.game.blind_spot:
+            self.blind_spot.move(self.source_score, batches.source.ids[0])
         before = self.validation_loss() if train_model else 0.0
         history, logs = for_each(partial(self.play, players, train_model), batches)
         delayed = rewards.delayed(before, logs.pop("validation_loss"))
@@ -110,24 +115,33 @@ class Mgtl(Method):
         places = tf.where(kept)
         rows = Rows.join([source.take(places[:, 0]), batch.target])
         if self.policy.grades_dropped_rows:
-            embedded = self.model.embed(source.ids)
-            immediate = rewards.immediate(self.discriminator(embedded))
-            agreement = rewards.agreement(source.label, self.model.logits(embedded))
+            immediate, predicted = self.grade(
+                source.ids, blind=train_model and self.game.blind_spot
+            )
             logs, _ = self.update(players, rows, train_model)
+            agreement = rewards.agreement(source.label, predicted)
             logs["agreement_reward"] = rewards.mean_where(agreement, kept)
         else:
             logs, domain_logits = self.update(players, rows, train_model)
             earned = rewards.immediate(domain_logits[: tf.shape(places)[0]])
             immediate = tf.scatter_nd(places, earned, source.label.shape)
-            agreement = tf.zeros_like(immediate)
+            predicted = tf.zeros_like(immediate)
         logs["immediate_reward"] = rewards.mean_where(immediate, kept)
         logs["keep_probability"] = probability
         logs["validation_loss"] = self.validation_loss() if train_model else tf.constant(0.0)
-        return Graded(source.ids, kept, immediate, agreement), logs
+        return Graded(source.ids, kept, immediate, predicted, source.label), logs
 
     def keep(self, probability: tf.Tensor) -> tf.Tensor:
         """Eq. 8."""
         return probability > self.threshold
+
+    def grade(self, ids: tf.Tensor, blind: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        """The immediate reward and the target's logit for every row, kept or not."""
+        embedded = self.model.embed(ids)
+        immediate = rewards.immediate(self.discriminator(embedded))
+        if blind:
+            embedded = self.model.embed(self.blind_spot(ids))
+        return immediate, self.model.logits(embedded)
 
     def update(self, players: Adam, rows: Rows, train_model: bool) -> tuple[Logs, tf.Tensor]:
         """Eqs. 5 and 13 on the kept and the target rows, from one embedding lookup."""
@@ -145,11 +159,6 @@ class Mgtl(Method):
             logs["source_rows"] = tf.reduce_sum(1 - is_target)
         return logs, domain_logits
 
-    def validation_loss(self) -> tf.Tensor:
-        rows = self.reward_rows
-        logits = self.model.predict(tf.constant(rows.ids))
-        return rewards.VALIDATION_LOSSES[self.game.delayed_metric](rows, logits)
-
     def _for_discriminator(self, embedded: Embedded) -> Embedded:
         if self.game.discriminator_trains_embeddings:
             return embedded
@@ -161,19 +170,3 @@ class Mgtl(Method):
         if self.game.discriminator_trains_embeddings:
             return self.adam(self.discriminator, self.model.embeddings)
         return self.adam(self.discriminator)
-
-
-def reward_split(validation: Rows, count: int, reserve: bool) -> tuple[Rows, Rows]:
-    """The rows that grade each batch, and those that decide when to stop.
-
-    With `reserve` the two are disjoint, and the first is at most a quarter of each class.
-    """
-    order = np.random.default_rng(0).permutation(len(validation.ids))
-    if not reserve:
-        return validation.take(order[:count]), validation
-    by_class = order[np.argsort(validation.label[order], kind="stable")]
-    taken = by_class[:: max(4, -(-len(order) // count))][1:]
-    rest = validation.take(np.setdiff1d(order, taken))
-    if len(taken) == 0 or np.ptp(rest.label[rest.weight > 0]) == 0:
-        return validation, validation  # too few to share out
-    return validation.take(taken), rest

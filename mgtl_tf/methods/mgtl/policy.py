@@ -7,6 +7,7 @@ import gin
 import keras
 import tensorflow as tf
 
+from mgtl_tf.bounds import Strength
 from mgtl_tf.methods.mgtl import rewards
 
 
@@ -16,12 +17,12 @@ class Graded(NamedTuple):
     ids: tf.Tensor
     kept: tf.Tensor
     immediate: tf.Tensor
-    agreement: tf.Tensor
+    predicted: tf.Tensor  # the target's logit for the row
+    label: tf.Tensor
 
 
 class Policy(Protocol):
     grades_dropped_rows: bool
-    warm_up_steps: int
 
     def loss(
         self, selector: keras.Layer, rows: Graded, later: tf.Tensor, weight: float
@@ -35,7 +36,6 @@ class Published:
     probability rises and everything is kept."""
 
     grades_dropped_rows = False
-    warm_up_steps = 0
 
     def loss(
         self, selector: keras.Layer, rows: Graded, later: tf.Tensor, weight: float
@@ -56,20 +56,22 @@ class Repaired:
     E[∇ log π(a) · a · R] = ∇p · R, is taken exactly instead of by sampling.
     """
 
-    agreement_weight: float
-    delayed_scale: float
+    agreement_weight: Strength
+    delayed_scale: Strength
     keep_bonus: float
-    entropy_bonus: float
-    warm_up_steps: int
+    entropy_bonus: Strength
 
     grades_dropped_rows = True
 
     def loss(
         self, selector: keras.Layer, rows: Graded, later: tf.Tensor, weight: float
     ) -> tf.Tensor:
-        usefulness = self.delayed_scale * later + self.agreement_weight * rows.agreement
-        likeness = rewards.standardised(rows.immediate)
-        reward = rewards.combined(likeness, usefulness + self.keep_bonus, weight)
+        # Agreement is near 0 where the model has no opinion. The other terms shrink with it, or
+        # they alone would decide those rows, and blur the groups that agreement finds.
+        stake = tf.square(rewards.standardised(rows.predicted))
+        agreement = self.agreement_weight * rewards.agreement(rows.label, rows.predicted)
+        usefulness = agreement + stake * (self.delayed_scale * later + self.keep_bonus)
+        reward = rewards.combined(stake * rewards.standardised(rows.immediate), usefulness, weight)
         logits = selector(rows.ids, training=True)
         probability = tf.sigmoid(logits)
         entropy = tf.nn.softplus(logits) - probability * logits

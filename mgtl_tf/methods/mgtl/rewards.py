@@ -1,10 +1,12 @@
 """The selector's rewards and the discriminator's objective. Equation numbers are the paper's."""
 
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.data.store import TARGET, Rows
-from mgtl_tf.models.transfer import mean_log_loss
+from mgtl_tf.models.transfer import TransferModel, mean_log_loss
 
 
 def mean_where(values: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
@@ -48,12 +50,10 @@ def agreement(label: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     So a group of rows averages 1 if it follows the target's rule, 0 if its labels are noise, and
     −1 if it follows the opposite rule, however rare the positives are. It is not centred.
     """
-    direction = standardised(logits)
-    expected = tf.reduce_mean(standardised(tf.sigmoid(logits)) * direction)
-    strength = tf.math.reduce_std(tf.sigmoid(logits)) * expected
-    rate = tf.reduce_mean(tf.sigmoid(logits))
-    strength *= tf.math.rsqrt(rate * (1 - rate) + 1e-8)
-    return standardised(label) * direction / tf.maximum(strength, 0.03)
+    direction, probability = standardised(logits), tf.sigmoid(logits)
+    rate = tf.reduce_mean(probability)
+    expected = tf.reduce_mean(probability * direction) * tf.math.rsqrt(rate * (1 - rate) + 1e-8)
+    return standardised(label) * direction / tf.maximum(expected, 0.03)
 
 
 def standardised(values: tf.Tensor) -> tf.Tensor:
@@ -74,12 +74,16 @@ def auc(label: tf.Tensor, score: tf.Tensor) -> tf.Tensor:
 
 
 # Eq. 9's L′. Lower is better, so accuracy and AUC count what is missing from 1.
-VALIDATION_LOSSES = {
+VALIDATION_LOSSES: dict[str, Callable[[Rows, tf.Tensor], tf.Tensor]] = {
     "logloss": mean_log_loss,
-    "accuracy": lambda rows, logits: _error_rate(rows, logits),
-    "auc": lambda rows, logits: 1 - auc(rows.label, logits),
+    "accuracy": lambda rows, z: tf.reduce_mean(tf.abs(tf.cast(z > 0, tf.float32) - rows.label)),
+    "auc": lambda rows, z: 1 - auc(rows.label, z),
 }
 
 
-def _error_rate(rows: Rows, logits: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(tf.abs(tf.cast(logits > 0, tf.float32) - rows.label))
+def validation_loss(
+    model: TransferModel, validation: Rows, count: int, metric: str = "logloss"
+) -> Callable[[], tf.Tensor]:
+    """Grades the model as it stands, always on the same `count` validation rows."""
+    rows = validation.take(np.random.default_rng(0).permutation(len(validation.ids))[:count])
+    return lambda: VALIDATION_LOSSES[metric](rows, model.predict(tf.constant(rows.ids)))

@@ -1,0 +1,20 @@
+import gin
+import pytest
+
+from mgtl_tf import runtime
+
+runtime.start()
+
+from tests import helpers  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def own_folder_and_bindings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gin.clear_config()
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """A finished run on a small table that has every kind of column."""
+    return helpers.train_shop(tmp_path_factory.mktemp("shop") / "run")

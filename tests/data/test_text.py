@@ -1,0 +1,135 @@
+import gzip
+import io
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from mgtl_tf import UserError
+from mgtl_tf.data import word_vectors
+from mgtl_tf.data.fields import Words
+from mgtl_tf.data.word_vectors import download_glove, read_vectors
+from tests.helpers import pairs, prepared
+
+TEXT = ("gin/text.gin",)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "tokens"),
+    [
+        ("Don’t stop, it's 5!", "do n't stop , it 's 5 !"),
+        ("ПРИВЕТ,\u00a0мир", "привет , мир"),
+        ("我喜欢cats", "我 喜 欢 cats"),
+        ("नमस्ते दुनिया", "नमस्ते दुनिया"),
+        (" \t", ""),
+    ],
+)
+def test_tokens(sentence, tokens):
+    found = Words("", [], 1, True).split(tf.constant([sentence])).values.numpy()
+    assert [token.decode() for token in found] == tokens.split()
+
+
+def test_long_sentences_are_cut_and_counted():
+    source = pairs(100, 0)
+    source.loc[:2, "premise"] = "w1 " * 5000
+    source.loc[3, "hypothesis"] = ""
+    data, _ = prepared(files=TEXT, source=source)
+    assert "Cut 'premise' to its first 64 tokens in 3 rows." in data.notes
+
+
+def test_vector_files():
+    text = "5 2\nThe 9 9\n. . . 7 7\nthe 1 2\nParis 3 4\nrare 5 6\nrarer 7 8\n"
+    Path("v.txt.gz").write_bytes(gzip.compress(text.encode()))
+    vectors = read_vectors(Path("v.txt.gz"), {"rarer"}, commonest=5)
+    assert {word: list(vector) for word, vector in vectors.items()} == {
+        "the": [1, 2],
+        "paris": [3, 4],
+        "rarer": [7, 8],
+    }
+    Path("v.txt").write_text("a 1 2\nb 1\n")
+    with pytest.raises(UserError, match="line 2"):
+        read_vectors(Path("v.txt"), (), 10)
+
+
+def test_glove_is_downloaded_once(tmp_path, monkeypatch):
+    archive, calls = io.BytesIO(), []
+    with zipfile.ZipFile(archive, "w") as zipped:
+        zipped.writestr(word_vectors.GLOVE_MEMBER, "the 1 2\n")
+
+    class Response(io.BytesIO):
+        length = None
+
+    def urlopen(url, timeout):
+        calls.append(url)
+        if len(calls) == 1:
+            raise OSError("no route")
+        return Response(archive.getvalue())
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("urllib.request.urlopen", urlopen)
+    with pytest.raises(UserError, match="--word_vectors=FILE"):
+        download_glove()
+    assert download_glove().read_text() == download_glove().read_text() == "the 1 2\n"
+    assert len(calls) == 2
+
+
+def prepare_locally(name, data_dir, splits):
+    """Writes rows under a real TFDS data set's own features, as a download would."""
+    builder = tfds.builder(name, data_dir=data_dir)
+    builder._split_generators = lambda _: {split: enumerate(rows) for split, rows in splits.items()}
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+
+
+@pytest.fixture
+def data_dir(tmp_path, monkeypatch):
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    return str(tmp_path / "tfds")
+
+
+def test_the_default_text_data_comes_through_tfds(data_dir):
+    mnli = pairs(90, 0).assign(label=["entailment", "neutral", "contradiction"] * 30)
+    prepare_locally("multi_nli", data_dir, {"train": mnli.to_dict("records")})
+    sizes = {"train": 60, "validation": 30, "test": 20}
+    prepare_locally(
+        "sci_tail", data_dir, {s: pairs(n, n).to_dict("records") for s, n in sizes.items()}
+    )
+    data, _ = prepared([f"Tfds.data_dir={data_dir!r}"], TEXT, source=None, target=None)
+    assert [len(data.source), len(data.target), len(data.validation.ids)] == [60, 60, 30]
+    assert data.test.label.sum() == (pairs(20, 20).label == "entails").sum()
+
+
+def test_the_movielens_example_filters_one_data_set_into_two(data_dir):
+    rng = np.random.default_rng(0)
+    rows = [
+        {
+            **dict.fromkeys(["movie_title", "user_occupation_text", "user_zip_code"], "x"),
+            **dict.fromkeys(["bucketized_user_age", "raw_user_age"], 25.0),
+            "movie_id": str(n % 20),
+            "user_id": str(n % 7),
+            "movie_genres": ["Horror", "Drama"] if n % 3 == 0 else ["Comedy"],
+            "user_rating": float(rng.integers(1, 6)),
+            "timestamp": 900_000_000 + n,
+            "user_gender": bool(n % 2),
+            "user_occupation_label": 1,
+        }
+        for n in range(600)
+    ]
+    prepare_locally("movielens/100k-ratings", data_dir, {"train": rows})
+    files = ("gin/rec.gin", "gin/datasets/movielens.gin")
+    data, _ = prepared([f"Tfds.data_dir={data_dir!r}"], files, source=None, target=None)
+    assert (len(data.source), len(data.target)) == (400, 160)
+    assert {c.name: c.kind for c in data.encoder.columns}["movie_genres"] == "list"
+
+
+def test_a_failed_download_says_how_to_pass_files(data_dir, monkeypatch):
+    def fail(*_, **__):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(tfds.core.DatasetBuilder, "download_and_prepare", fail)
+    with pytest.raises(UserError, match="(?s)no route.*--source=FILE"):
+        prepared([f"Tfds.data_dir={data_dir!r}"], TEXT, source=None, target=None)

@@ -1,0 +1,115 @@
+"""Small tasks, and short ways to train on them."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import mgtl_tf
+from mgtl_tf import api
+from mgtl_tf.data.dataset import prepare
+from mgtl_tf.runs import fitting
+from mgtl_tf.runs.settings import settings
+
+ROOT = Path(__file__).parent.parent
+QUICK = [
+    "Recipe.max_steps=60",
+    "Recipe.episode_length=10",
+    "Recipe.learning_rate=0.01",
+    "Rec.shared_layers=(24, 12)",
+    "Rec.width=8",
+    "Rec.l2=3.0",
+    "Text.hidden=16",
+    "Text.hash_buckets=64",
+]
+WORDS = [f"w{n}" for n in range(40)]
+
+
+def clicks(rows, seed, shift=0.0, invert=False):
+    """The label follows `colour` and `price`; `shift` moves `age`, which does not matter."""
+    rng = np.random.default_rng(seed)
+    colour, price = rng.integers(4, size=rows), rng.normal(20, 5, rows).round(2)
+    logit = (colour - 1.5) * 1.2 - (price - 20) / 3
+    return pd.DataFrame(
+        {
+            "colour": np.array(["red", "green", "blue", "grey"])[colour],
+            "price": price,
+            "age": rng.normal(40 + shift, 8, rows).round().astype(int),
+            "shop_id": rng.integers(10, size=rows),
+            "label": ((rng.logistic(size=rows) < logit) != invert).astype(int),
+        }
+    )
+
+
+def shop_rows(rows, seed):
+    """`clicks`, plus a list, a timestamp, missing cells and names that TensorFlow dislikes."""
+    rng, frame = np.random.default_rng(seed), clicks(rows, seed)
+    frame["item_id"] = [f"i{n}" for n in rng.integers(30, size=rows)]
+    frame["history"] = [
+        [f"i{n}" for n in rng.integers(30, size=k)] for k in rng.integers(5, size=rows)
+    ]
+    frame["seen"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(
+        rng.integers(10**7, size=rows), "s"
+    )
+    for name in ("price", "colour", "seen"):
+        frame.loc[rng.random(rows) < 0.03, name] = None
+    return frame.rename(columns={"price": "Item Price", "age": "AGE.years", "colour": "class"})
+
+
+def train_shop(run_dir, **arguments):
+    tables = {"source": shop_rows(2000, 0), "target": shop_rows(800, 1), "gin_params": QUICK}
+    return mgtl_tf.train(**tables | arguments, run_dir=run_dir, quiet=True)
+
+
+def pairs(rows, seed):
+    """A hypothesis is entailed if its words come from the premise."""
+    rng, made = np.random.default_rng(seed), []
+    for entailed in rng.random(rows) < 0.5:
+        words = rng.permutation(WORDS)
+        premise = words[: rng.integers(4, 9)]
+        hypothesis = (premise if entailed else words[-5:])[: rng.integers(2, 5)]
+        made.append((" ".join(premise), " ".join(hypothesis), "entails" if entailed else "neutral"))
+    return pd.DataFrame(made, columns=["premise", "hypothesis", "label"])
+
+
+def write_vectors(path):
+    vectors = np.random.default_rng(0).normal(size=(len(WORDS), 12)).round(3)
+    path.write_text(
+        "".join(f"{w} {' '.join(map(str, v))}\n" for w, v in zip(WORDS, vectors, strict=True))
+    )
+    return path
+
+
+def prepared(params=(), files=("gin/rec.gin",), **flags):
+    """Binds the config and returns the data; by default, small click tables."""
+    if "text" in files[0]:
+        tables = {"source": pairs(1000, 0), "target": pairs(600, 1)}
+        tables["word_vectors"] = write_vectors(Path("vectors.txt"))
+    else:
+        tables = {"source": clicks(3000, 0, shift=10), "target": clicks(1000, 1)}
+    inputs = api.configure(files, [*QUICK, *params], tables | flags)
+    task = settings().task
+    data = prepare(inputs, task.fit_encoder, Path(tempfile.mkdtemp(dir=".")).absolute())
+    return data, task.networks(data)
+
+
+def build(method="mgtl", params=(), config="gin/rec.gin", **flags):
+    data, networks = prepared(params, (config, f"gin/methods/{method}.gin"), **flags)
+    return fitting.build(settings().method, networks, data, seed=0)
+
+
+def fit(method="mgtl", params=(), config="gin/rec.gin", **flags):
+    return fitting.fit(build(method, params, config, **flags), seed=0)
+
+
+def python(*arguments, wait=True, **options):
+    """A fresh process that can import the checkout."""
+    command = [sys.executable, *map(str, arguments)]
+    options |= {"env": os.environ | {"PYTHONPATH": str(ROOT)}, "text": True}
+    if wait:
+        return subprocess.run(command, capture_output=True, timeout=300, **options)
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
