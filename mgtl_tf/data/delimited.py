@@ -1,5 +1,6 @@
 """CSV and TSV. Arrow parses; every cell stays text until the schema says what it is."""
 
+import csv
 import functools
 import io
 from collections.abc import Iterator, Sequence
@@ -8,13 +9,14 @@ from pathlib import Path
 from typing import Annotated
 
 import gin
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 from pydantic import Field
 
 from mgtl_tf.bounds import Whole
-from mgtl_tf.data.tables import UNTYPED, key
+from mgtl_tf.data.tables import CHUNK_ROWS, UNTYPED, key
 from mgtl_tf.errors import UserError
 
 BLOCK_BYTES = 4 << 20
@@ -26,17 +28,20 @@ DECIMAL_COMMA = r"^\s*[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+\s*$"
 class Csv:
     """How delimited files are written. Scope a binding for one input: `source/Csv.quote`."""
 
-    # By default, the commonest of , ; | and tab in the first line.
+    # By default a tab if the first line has one, or else its commonest of , ; and |.
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     quote: Annotated[str, Field(max_length=1)] = '"'
     skip_rows: Whole = 0
     column_names: Sequence[str] | None = None  # for a file with no header
+    short_rows: bool = False  # whether rows may omit their last cells; if not, that is damage
     decimal_comma: bool = False
     encoding: str = "utf-8"
 
     def read(self, path: Path) -> Iterator[pa.Table]:
         try:
             yield from self._read(path)
+        except pd.errors.ParserError as error:
+            raise UserError(f"Cannot read {path}: {error}") from None
         except (UnicodeError, LookupError, pa.ArrowInvalid) as error:
             if isinstance(error, pa.ArrowInvalid) and "UTF8" not in str(error):
                 raise
@@ -47,7 +52,7 @@ class Csv:
 
     def _read(self, path: Path) -> Iterator[pa.Table]:
         blank, first = self._first_line(path)
-        delimiter = self.delimiter or max(",\t;|", key=first.count)
+        delimiter = self.delimiter or ("\t" if "\t" in first else max(",;|", key=first.count))
         parse = pyarrow.csv.ParseOptions(
             delimiter=delimiter, quote_char=self.quote or False, newlines_in_values=True
         )
@@ -78,11 +83,14 @@ class Csv:
         named = [place for place, name in enumerate(names) if name.strip()]
         schema = pa.schema([pa.field(names[i], pa.string(), metadata=UNTYPED) for i in named])
         try:
-            with pyarrow.csv.open_csv(path, options, parse, as_text) as reader:
-                for batch in reader:
-                    cells = self._clean(path, [batch.column(i) for i in named], delimiter)
-                    table = pa.table(cells, schema=schema)
-                    yield table.filter(_holds_data(table))
+            if self.short_rows:
+                batches = self._padded(path, options, delimiter)
+            else:
+                batches = pyarrow.csv.open_csv(path, options, parse, as_text)
+            for batch in batches:
+                cells = self._clean(path, [batch.column(i) for i in named], delimiter)
+                table = pa.table(cells, schema=schema)
+                yield table.filter(_holds_data(table))
         except pa.ArrowInvalid as error:
             if ragged:
                 raise UserError(self._describe(path, ragged[0], first)) from None
@@ -91,6 +99,26 @@ class Csv:
             if "Empty CSV" not in str(error):
                 raise
         yield schema.empty_table()  # a header alone still names the columns
+
+    def _padded(
+        self, path: Path, options: pyarrow.csv.ReadOptions, delimiter: str
+    ) -> Iterator[pa.RecordBatch]:
+        """Arrow can only skip a short row. pandas is slower, but fills it."""
+        schema = pa.schema(dict.fromkeys(options.column_names, pa.string()))
+        frames = pd.read_csv(
+            path,
+            sep=delimiter,
+            names=schema.names,
+            skiprows=options.skip_rows,
+            quotechar=self.quote or '"',
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            encoding=self.encoding,
+            dtype=str,
+            na_filter=False,
+            chunksize=CHUNK_ROWS,
+        )
+        for frame in frames:
+            yield pa.RecordBatch.from_pandas(frame, schema, preserve_index=False)
 
     def _first_line(self, path: Path) -> tuple[int, str]:
         """The first line with content after `skip_rows`, and how many blank ones precede it."""

@@ -2,7 +2,7 @@
 
 import glob
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 
 from mgtl_tf.data.delimited import Csv
-from mgtl_tf.data.tables import CHUNK_ROWS, Chunk, Table, quoted, sql
+from mgtl_tf.data.tables import CHUNK_ROWS, Chunk, Table, key, quoted, sql
 from mgtl_tf.data.tfrecord import read_tfrecord
 from mgtl_tf.errors import UserError
 
@@ -57,15 +57,20 @@ class Files(Table):
     """Parquet, CSV/TSV, JSON Lines or TFRecord. `format` overrides the file extension."""
 
     def __init__(
-        self, path: str, format: Literal["parquet", "delimited", "json", "tfrecord"] | None = None
+        self,
+        path: str,
+        format: Literal["parquet", "delimited", "json", "tfrecord"] | None = None,
+        rename: Mapping[str, str] | None = None,
     ) -> None:
+        self.rename = {key(old): new for old, new in (rename or {}).items()}
         self.name, self.paths, self.format, self.csv = path, find(path), format, Csv()
 
     def chunks(self) -> Iterator[Chunk]:
         for path in self.paths:
             try:
                 for batch in self._read(path):
-                    yield Chunk(str(path), pa.table(batch))
+                    names = [self.rename.get(key(name), name) for name in batch.column_names]
+                    yield Chunk(str(path), pa.table(batch).rename_columns(names))
             except (pa.ArrowException, duckdb.Error, OSError, tf.errors.OpError) as error:
                 cause = str(error).strip().splitlines()[0][:300]
                 raise UserError(f"Cannot read {path}, which may be damaged: {cause}") from None

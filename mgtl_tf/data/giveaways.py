@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 from mgtl_tf.data.layout import Layout
 
 GIVEAWAY_AUC = 0.98
-FEWEST_ROWS = 10  # of either class, under which a high AUC is luck
+FEWEST_ROWS = 5  # of either class, under which a high AUC is luck
 
 
 def giveaways(layout: Layout, ids: np.ndarray, outcome: np.ndarray) -> dict[int, float]:

@@ -18,7 +18,7 @@ from mgtl_tf.errors import UserError, suggest
 
 ID_NAME = re.compile(
     r"(^|[^a-z])(\w*(user|item|movie|seg|product|session|group)_?ids?|ids?|uid|sku|zip|zipcode"
-    r"|postcode|categorical_?\d*)$|^(user|item|customer|brand|shop|store|category)$"
+    r"|postcode|code|cat(egorical)?_?\d*|onehot\w*)$|^(user|item|customer|brand|shop|store|category)$"
 )
 TIME_NAME = re.compile(r"time|date|(^|_)ts$|_at$")
 DATE_LIKE = (

@@ -1,5 +1,7 @@
 """Word embeddings and the Decomposable Attention matcher (Parikh et al., 2016)."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import tensorflow as tf
 
@@ -65,14 +67,24 @@ def padded(embedded: Embedded) -> dict[str, tf.Tensor]:
     return plain
 
 
-class MeanWords(Layer):
-    """The selector's and the discriminator's view of a pair: each sentence's mean vector."""
+class PairScorer(Layer):
+    """The selector and the discriminator: an MLP on each sentence's mean word vector."""
+
+    def __init__(self, width: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.mlp = Mlp([2 * width, *widths], logit=True)
+
+    def features(self, embedded: Embedded) -> tf.Tensor:
+        """The last hidden layer."""
+        return self.mlp.features(self._means(embedded))
 
     def call(self, embedded: Embedded) -> tf.Tensor:
+        return self.mlp(self._means(embedded))
+
+    def _means(self, embedded: Embedded) -> tf.Tensor:
+        vectors = embedded["vectors"]
         means = [
-            tf.sparse.segment_mean(
-                embedded["vectors"], side.word, side.row, num_segments=side.count
-            )
+            tf.sparse.segment_mean(vectors, side.word, side.row, num_segments=side.count)
             for side in sides(embedded)
         ]
         return tf.concat(means, 1)

@@ -39,7 +39,11 @@ class Mlp(Layer):
         self.hidden = [dense(inputs, outputs, "relu") for inputs, outputs in pairwise(widths)]
         self.last = dense(widths[-1], 1) if logit else None
 
-    def call(self, values: tf.Tensor) -> tf.Tensor:
+    def features(self, values: tf.Tensor) -> tf.Tensor:
         for layer in self.hidden:
             values = layer(values)
+        return values
+
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        values = self.features(values)
         return tf.squeeze(self.last(values), -1) if self.last else values

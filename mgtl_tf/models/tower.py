@@ -47,6 +47,11 @@ class Scorer(Layer):
         self.first = FirstLayer(shape, widths[0] if widths else 1, hidden)
         self.rest = Mlp(widths, logit=True) if widths else None
 
+    def features(self, embedded: Embedded) -> tf.Tensor:
+        """The last hidden layer."""
+        values = self.first(embedded)
+        return self.rest.features(tf.nn.relu(values)) if self.rest else values
+
     def call(self, embedded: Embedded) -> tf.Tensor:
         values = self.first(embedded)
         return self.rest(tf.nn.relu(values)) if self.rest else values[:, 0]

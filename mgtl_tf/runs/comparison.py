@@ -50,7 +50,7 @@ def compare(
 
         @cache
         def result(name: str, seed: int) -> dict[str, Any]:
-            path = folder.checkpoints / f"{name}-{seed}.result.npz"
+            path = _result_path(folder, name, seed)
             if not path.exists():
                 # The paper's control keeps as many rows as MGTL did.
                 rate = result("mgtl", seed)["keep_rate"] if name == "random" else None
@@ -58,8 +58,7 @@ def compare(
                 if rate is not None:
                     gin.bind_parameter("RandomSelection.keep_rate", rate)
                 _train(build(settings().method, networks, data, seed), seed, path)
-            with np.load(path) as stored:
-                found = json.loads(str(stored["figures"])) | {"logits": stored["logits"]}
+            found = stored_result(folder, name, seed)
             print(
                 f"  {name}, seed {seed}: validation AUC {found['validation']['auc']:.4f}",
                 flush=True,
@@ -75,6 +74,16 @@ def compare(
             figures.comparison(table).savefig(draft, format="png", dpi=150)
     print(f"\n{text}\n\nWritten to {folder.path}/comparison.txt, .csv and .png")
     return table
+
+
+def _result_path(folder: RunFolder, method: str, seed: int) -> Path:
+    return folder.checkpoints / f"{method}-{seed}.result.npz"
+
+
+def stored_result(folder: RunFolder, method: str, seed: int) -> dict[str, Any]:
+    """One run's grades, effort, `outcomes` and test `logits`."""
+    with np.load(_result_path(folder, method, seed)) as stored:
+        return json.loads(str(stored["figures"])) | {"logits": stored["logits"]}
 
 
 def _train(method: Method, seed: int, path: Path) -> None:

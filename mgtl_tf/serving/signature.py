@@ -37,7 +37,9 @@ def input_names(columns: Sequence[Column]) -> dict[str, str]:
         return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.\-]*", name))
 
     for name in sorted((column.name for column in columns), key=lambda name: not is_legal(name)):
-        stem = name if is_legal(name) else re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_") or "column"
+        stem = (
+            name if is_legal(name) else re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_") or "column"
+        )
         options = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(1)))
         names[name] = next(option for option in options if parameter(option) not in taken)
         taken.add(parameter(names[name]))

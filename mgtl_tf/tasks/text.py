@@ -19,11 +19,10 @@ from mgtl_tf.data.vocabulary import count_values
 from mgtl_tf.data.word_vectors import download_glove, read_vectors, whitened
 from mgtl_tf.models.dam import (
     DecomposableAttention,
-    MeanWords,
+    PairScorer,
     WordEmbeddings,
     padded,
 )
-from mgtl_tf.models.layers import Mlp
 from mgtl_tf.models.matcher import MatchingAttention
 from mgtl_tf.models.transfer import Chain, Networks, TransferModel, UserEncoder
 from mgtl_tf.tasks.base import Task, heads
@@ -98,11 +97,8 @@ class Text(Task):
             widths = [encoder.width, *self.head_layers]
             return TransferModel(embeddings, encoder, heads(data, widths, self.common_head))
 
-        def scorer(layers: Sequence[int]) -> Chain:
-            return Chain(MeanWords(), Mlp([2 * width, *layers], logit=True))
-
         def selector() -> Chain:
             embeddings = WordEmbeddings(self.vectors, self.train_vectors)
-            return Chain(embeddings, scorer(self.selector_layers))
+            return Chain(embeddings, PairScorer(width, self.selector_layers))
 
-        return Networks(model, lambda: scorer(self.discriminator_layers), selector)
+        return Networks(model, lambda: PairScorer(width, self.discriminator_layers), selector)

@@ -133,3 +133,13 @@ def test_a_failed_download_says_how_to_pass_files(data_dir, monkeypatch):
     monkeypatch.setattr(tfds.core.DatasetBuilder, "download_and_prepare", fail)
     with pytest.raises(UserError, match="(?s)no route.*--source=FILE"):
         prepared([f"Tfds.data_dir={data_dir!r}"], TEXT, source=None, target=None)
+
+
+def test_the_publishers_layouts_load_through_their_gin_files():
+    header = "gold_label\tsentence1\tsentence2\tlabel1\tlabel2\n"
+    Path("mnli.txt").write_text(header + 'neutral\t"w1 w2\tw3\tx\t\nentailment\tw1\tw1"\tx')
+    rows = pairs(200, 0).assign(premise=lambda rows: '"' + rows.premise)
+    Path("scitail.tsv").write_text("".join("\t".join(row) + "\n" for row in rows.values))
+    files = (*TEXT, "gin/datasets/mnli_files.gin", "gin/datasets/scitail_files.gin")
+    data, _ = prepared(files=files, source="mnli.txt", target="scitail.tsv")
+    assert (len(data.source), len(data.target)) == (2, 160)

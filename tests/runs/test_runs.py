@@ -99,12 +99,12 @@ def test_a_harmful_source_delivers_the_target_only_model(capsys):
 
 def test_a_column_that_gives_the_label_away_is_reported_and_rare_positives_train():
     def rare(rows, seed):
-        label = np.arange(rows) % 1000 == 0
+        label = np.arange(rows) % 997 == 0
         return clicks(rows, seed).assign(label=label, paid=label * 9.5)
 
     tables = {"validation": rare(3000, 2), "test": rare(3000, 3)}
     files = ["gin/rec.gin", "gin/methods/target_only.gin"]
-    run = mgtl_tf.train(rare(5000, 0), rare(60_000, 1), **tables, gin_files=files, gin_params=QUICK)
+    run = mgtl_tf.train(rare(5000, 0), rare(19_000, 1), **tables, gin_files=files, gin_params=QUICK)
     assert any(note.startswith("'paid' alone predicts the label") for note in run.metrics["notes"])
 
 

@@ -108,7 +108,21 @@ def test_a_fresh_process_reproduces_predict_from_raw_strings(config):
 
 
 def test_any_column_name_gets_an_input():
-    names = ["7d", "a.b", "a_b", "a b", "a-b", "_x", "价格", "数量", "self", "None", "probability", "args_0", "unknown"]
+    names = [
+        "7d",
+        "a.b",
+        "a_b",
+        "a b",
+        "a-b",
+        "_x",
+        "价格",
+        "数量",
+        "self",
+        "None",
+        "probability",
+        "args_0",
+        "unknown",
+    ]
     rows = clicks(300, 0)
     rows = rows[["label"]].join(pd.DataFrame(dict.fromkeys(names, rows.price)))
     files = ["gin/rec.gin", "gin/methods/target_only.gin"]

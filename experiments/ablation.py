@@ -1,0 +1,55 @@
+"""What each part adds: validation AUC and log loss with that one part taken out.
+
+--parts=recipe ablates the model and its training, under `shared`; --parts=selector, `mgtl`.
+"""
+
+import pandas as pd
+
+from experiments.common import mean, parse, show
+
+PARTS = {
+    "recipe": {
+        "curves": "Rec.knots=0",
+        "l2": "Rec.l2=0",
+        "id_dropout": "Rec.id_dropout=0",
+        "dropout": "Rec.dropout=0",
+        "matches": "Rec.find_matches=False",
+        "common_head": "Rec.common_head=False",
+        "domain_shifts": "Rec.domain_shifts=False",
+        "averaging": "Recipe.averaging=0",
+        "batch_ratio": "Recipe.batch_ratio=2",
+    },
+    "selector": {
+        "immediate_reward": "Game.immediate_weight=0",
+        "delayed_reward": "Repaired.delayed_scale=0",
+        "agreement_reward": "Repaired.agreement_weight=0",
+        "keep_bonus": "Repaired.keep_bonus=0",
+        "entropy_bonus": "Repaired.entropy_bonus=0",
+        "warm_up": "Game.warm_up_steps=0",
+        "blind_spot": "Game.blind_spot=False",
+        "retrain": "Game.retrain=False",
+        "selector_l2": "Rec.selector_l2=0",
+    },
+}
+
+
+def main() -> None:
+    tasks, args = parse(__doc__, parts="recipe")
+    method = {"recipe": "shared", "selector": "mgtl"}[args.parts]
+    results = {}
+    for task in tasks:
+        results[task.name] = {"everything": task.compare([method])[method]}
+        for part, binding in PARTS[args.parts].items():
+            variant = f"no_{part}"
+            results[task.name][variant] = task.compare([method], [binding], variant)[method]
+    for metric in ("auc", "logloss"):
+        table = pd.DataFrame(results).map(mean, split="validation", metric=metric)
+        print(f"\nvalidation {metric}")
+        show(table.assign(mean=table.mean(axis=1)))
+    if method == "mgtl":
+        print("\nkeep rate")
+        show(pd.DataFrame(results).map(lambda runs: pd.DataFrame(runs)["keep_rate"].mean()))
+
+
+if __name__ == "__main__":
+    main()
