@@ -31,6 +31,7 @@ flags.DEFINE_string("warm_start", None, "An earlier run's folder, to start from 
 flags.DEFINE_integer("seed", None, "The random seed. Default: 0.")
 flags.DEFINE_string("input", None, "predict, select: the rows to score.")
 flags.DEFINE_string("output", None, "predict, select: a .parquet or .csv file to write.")
+flags.DEFINE_integer("source_number", None, "select: which of several sources --input is from.")
 flags.DEFINE_list("methods", "mgtl,target_only,shared,fine_tune", "compare: which methods.")
 flags.DEFINE_integer("seeds", 3, "compare: how many seeds.", lower_bound=1)
 
@@ -41,7 +42,7 @@ OWN_FLAGS = {
     "train": (*DATA_FLAGS, "warm_start"),
     "compare": (*DATA_FLAGS, "methods", "seeds"),
     "predict": ("run_dir", "input", "output"),
-    "select": ("run_dir", "input", "output"),
+    "select": ("run_dir", "input", "output", "source_number"),
 }
 
 
@@ -59,14 +60,18 @@ def run_command(arguments: Sequence[str]) -> None:
             raise UserError(f"--{name} is given twice. For several files, use a glob or a folder.")
     given = {name: FLAGS[name].value for name in OWN_FLAGS[command]}
     is_scoring = command in ("predict", "select")
-    if is_scoring and not all(given.values()):
+    if is_scoring and not (FLAGS.run_dir and FLAGS.input and FLAGS.output):
         raise UserError(f"{command} needs --run_dir, --input and --output.")
     runtime.start()
     from mgtl_tf import api
 
     if is_scoring:
         run = api.load(FLAGS.run_dir, FLAGS.gin_file, FLAGS.gin_param)
-        print(f"Wrote {getattr(run, command)(FLAGS.input, FLAGS.output):,} rows to {FLAGS.output}")
+        if command == "predict":
+            written = run.predict(FLAGS.input, FLAGS.output)
+        else:
+            written = run.select(FLAGS.input, FLAGS.output, FLAGS.source_number)
+        print(f"Wrote {written:,} rows to {FLAGS.output}")
     else:
         getattr(api, command)(gin_files=FLAGS.gin_file, gin_params=FLAGS.gin_param, **given)
 

@@ -112,7 +112,7 @@ class Method(ABC):
         """The target's logit for each row."""
         return self.model.predict(ids)
 
-    def source_score(self, ids: tf.Tensor) -> tf.Tensor:
+    def source_score(self, ids: tf.Tensor, domain: tf.Tensor | int = 1) -> tf.Tensor:
         """How much each source row is wanted, for methods that judge rows. `select` writes it."""
         raise NotImplementedError
 

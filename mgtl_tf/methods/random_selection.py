@@ -22,7 +22,7 @@ class RandomSelection(Restartable):
         slots = sum(self.data.encoder.layout.slots)
         self.salt = tf.Variable(tf.random.uniform([slots], 1, PRIME, tf.int64), trainable=False)
 
-    def source_score(self, ids: tf.Tensor) -> tf.Tensor:
+    def source_score(self, ids: tf.Tensor, domain: tf.Tensor | int = 1) -> tf.Tensor:
         mixed = tf.reduce_sum(tf.cast(ids, tf.int64) * self.salt % PRIME, 1) % PRIME
         return tf.cast(mixed * (mixed + 1) % PRIME + 1, tf.float32) / PRIME
 

@@ -58,7 +58,7 @@ class RuderPlank(Restartable):
         self.weights = tf.Variable(tf.zeros(self.sample.shape[1]), trainable=False)
         self.cut = tf.Variable(0.0, trainable=False)
 
-    def source_score(self, ids: tf.Tensor) -> tf.Tensor:
+    def source_score(self, ids: tf.Tensor, domain: tf.Tensor | int = 1) -> tf.Tensor:
         features = row_features(ids, self.target_share)
         return tf.sigmoid(tf.linalg.matvec(features, self.weights) - self.cut)
 

@@ -81,9 +81,12 @@ class Restartable(Method):
         """Back to the first weights, with the embeddings' priors set for the rows now kept."""
         for variable, value in zip(self.model.variables, self._start, strict=True):
             variable.assign(value)
-        source, ids = self.data.source, self.data.source.sample(COUNTED_ROWS).ids
-        parts = np.split(ids, range(8192, len(ids), 8192))
-        kept = np.concatenate([self.source_score(part) for part in parts]) > self.threshold
+        source = self.data.source
+        ids, _, _, domain = source.sample(COUNTED_ROWS)
+        parts = (slice(start, start + 8192) for start in range(0, len(ids), 8192))
+        kept = (
+            np.concatenate([self.source_score(ids[p], domain[p]) for p in parts]) > self.threshold
+        )
         size = len(source.id_counts)
         seen, used = (np.bincount(part.ravel(), minlength=size) for part in (ids, ids[kept]))
         share = np.where(seen > 0, used / np.maximum(seen, 1), kept.mean())
@@ -93,7 +96,9 @@ class Restartable(Method):
         """Batches are scanned larger, so that what is kept of them has the recipe's size."""
 
         def rows(batch: Batch) -> Rows:
-            kept = tf.where(self.source_score(batch.source.ids) > self.threshold)[:, 0]
+            kept = tf.where(
+                self.source_score(batch.source.ids, batch.source.domain) > self.threshold
+            )[:, 0]
             return Rows.join([batch.source.take(kept), batch.target])
 
         phase, growth = supervised(self, name, rows=rows), 1 / max(keep_rate, 0.25)
@@ -101,5 +106,6 @@ class Restartable(Method):
             "source_batch": round(phase.schedule.source_batch * growth),
             "target_batch": round(phase.schedule.target_batch * growth),
             "episode_length": math.ceil(phase.schedule.episode_length / growth),
+            "episodes": math.ceil(phase.schedule.episodes * growth),
         }
         return replace(phase, schedule=replace(phase.schedule, **sizes))

@@ -36,20 +36,29 @@ class Run:
         """The rows plus `probability`: as a DataFrame, or streamed to `output` and counted."""
         return self._score(self._model, self._table(rows, "target"), output)
 
-    def select(self, rows: Any, output: str | Path | None = None) -> Any:
-        """The same, with `keep_probability` and `kept`."""
-        return self._score(self._selector, self._table(rows, "source"), output)
+    def select(
+        self, rows: Any, output: str | Path | None = None, source_number: int | None = None
+    ) -> Any:
+        """The same, with `keep_probability` and `kept`.
+
+        If the run had several sources and `rows` is not the path of one, `source_number` (from 1)
+        says which it comes from.
+        """
+        if not self._folder.selectors.exists():
+            method = self.metrics["method"]
+            raise UserError(f"{self.path} was trained with {method}, which scores no source rows.")
+        table, sources = self._table(rows, "source"), self.metrics["sources"]
+        name = str(Path(table.name).expanduser().absolute())
+        if source_number is None and (len(sources) == 1 or name in sources):
+            source_number = 1 + (sources.index(name) if name in sources else 0)
+        if source_number not in range(1, len(sources) + 1):
+            listed = "; ".join(f"{number} is {one}" for number, one in enumerate(sources, 1))
+            raise UserError(f"Say with --source_number which source the rows are from: {listed}.")
+        return self._score(Scorer(self._folder.selectors / str(source_number)), table, output)
 
     @cached_property
     def _model(self) -> Scorer:
         return Scorer(self.export_dir)
-
-    @cached_property
-    def _selector(self) -> Scorer:
-        if not self._folder.selector.exists():
-            method = self.metrics["method"]
-            raise UserError(f"{self.path} was trained with {method}, which scores no source rows.")
-        return Scorer(self._folder.selector)
 
     def _table(self, rows: Any, role: str) -> Table:
         config.configure(*self._gin, skip_unknown=True)

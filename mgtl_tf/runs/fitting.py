@@ -1,7 +1,7 @@
 """Trains one method on prepared data, and grades it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from mgtl_tf.methods.base import Method, Setup
 from mgtl_tf.methods.recipe import Recipe
 from mgtl_tf.models.transfer import Networks
 from mgtl_tf.report.evidence import Evidence
-from mgtl_tf.training.loop import Trainer
+from mgtl_tf.training.loop import Trainer, compile_score
 from mgtl_tf.training.metrics import Calibration, differences, evaluate
 from mgtl_tf.training.summaries import Summaries
 
@@ -63,15 +63,17 @@ class Fitted:
     def test_logits(self) -> np.ndarray:
         return self.logits(self.method.data.test.ids)
 
-    def source_scores(self, ids: np.ndarray) -> np.ndarray:
-        return self.trainer.scorer(self.method.source_score)(ids)
+    def source_scores(self, ids: np.ndarray, domain: int = 1) -> np.ndarray:
+        return compile_score(partial(self.method.source_score, domain=domain), ids.shape[1])(ids)
 
     @cached_property
     def example_scores(self) -> np.ndarray | None:
         """The score of each of the data's example source rows, if the method gives scores."""
         if not self.method.scores_source:
             return None
-        return self.source_scores(self.method.data.example_rows.ids)
+        rows = self.method.data.example_rows  # one source after another
+        sources = np.unique(rows.domain).tolist()
+        return np.concatenate([self.source_scores(rows.ids[rows.domain == d], d) for d in sources])
 
     def grades(self) -> dict[str, dict[str, float]]:
         data = self.method.data

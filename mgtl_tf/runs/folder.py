@@ -27,7 +27,7 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
         self.exports = self.path / "export"
-        self.selector = self.path / "selector"
+        self.selectors = self.path / "selectors"  # one export per source
         self.model = self.path / "model"
         self.scratch = self.path / ".scratch"
         self._identity = self.path / "identity.json"

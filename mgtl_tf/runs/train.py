@@ -96,6 +96,7 @@ def _train_and_publish(
         "delivered": delivered.method.name,
         "fell_back_to_target_only": fell_back,
         "diverged": asked.trainer.diverged,
+        "sources": data.source_names,
         **asked.effort(),
         **delivered.grades(),
         "models": {one.method.name: one.grades() for one in fitted},
@@ -115,11 +116,14 @@ def _export(folder: RunFolder, asked: Fitted, delivered: Fitted, number: int) ->
     if not path.exists():
         check = chunk, expit(delivered.logits(ids))
         export(path, data.encoder, delivered.probability, {"output": "probability"}, check)
-    if method.scores_source and not folder.selector.exists():
-        about: dict[str, Any] = {"output": "keep_probability", "threshold": method.threshold}
-        about |= {"bound": method.bound, "optional": data.target_only}
-        check = chunk, asked.source_scores(ids)
-        export(folder.selector, data.encoder, method.source_score, about, check)
+    about = {"output": "keep_probability", "threshold": method.threshold, "bound": method.bound}
+    for domain in range(1, data.domains if method.scores_source else 1):
+        if not (path := folder.selectors / str(domain)).exists():
+            score, check = (
+                partial(method.source_score, domain=domain),
+                (chunk, asked.source_scores(ids, domain)),
+            )
+            export(path, data.encoder, score, about | {"optional": data.target_only}, check)
     remove(folder.model)
     warm_start.store(folder.model, data.encoder, delivered.method.model)
 

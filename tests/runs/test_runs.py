@@ -118,6 +118,17 @@ def test_ones_own_encoder_trains_and_exports():
     assert any(weight.shape[-1] == 7 for weight in np.load(run.path / "model/weights.npz").values())
 
 
+def test_of_two_sources_that_look_alike_the_contrary_one_is_dropped():
+    clicks(2000, 0).to_parquet("good.parquet")
+    clicks(2000, 2, invert=True).to_parquet("contrary.parquet")
+    run = mgtl_tf.train(["good.parquet", "contrary.parquet"], clicks(1000, 1), gin_params=QUICK)
+    assert run.metrics["keep_rate_by_source"] == pytest.approx([1, 0], abs=0.02)
+    assert run.select("contrary.parquet").kept.mean() < 0.02
+    assert run.select(clicks(100, 5), source_number=1).kept.mean() > 0.95
+    with pytest.raises(UserError, match="--source_number"):
+        run.select(clicks(100, 5))
+
+
 def test_weights_are_written_by_select():
     files = ["gin/rec.gin", "gin/methods/importance_weighting.gin"]
     run = mgtl_tf.train(

@@ -13,7 +13,7 @@ from mgtl_tf.data.store import TARGET, Rows
 from mgtl_tf.methods.base import Batch, Fit, Logs, Phase, Setup, for_each
 from mgtl_tf.methods.mgtl import rewards
 from mgtl_tf.methods.mgtl.blind_spot import BlindSpot
-from mgtl_tf.methods.mgtl.policy import Graded, Policy
+from mgtl_tf.methods.mgtl.policy import Graded, PerSource, Policy
 from mgtl_tf.methods.supervised import Restartable, supervised
 from mgtl_tf.models.layers import Embedded
 from mgtl_tf.models.optimizer import Adam
@@ -48,14 +48,15 @@ class Mgtl(Restartable):
         super().__init__(setup)
         self.game = Game()  # type: ignore[call-arg]
         self.policy, self.threshold = self.game.policy, self.game.threshold
-        self.selector, self.discriminator = self.networks.selector(), self.networks.discriminator()
+        self.selector = PerSource(self.networks.selector(), self.data.domains - 1)
+        self.discriminator = self.networks.discriminator()
         self.blind_spot = BlindSpot(self.data.encoder.layout)
         self.validation_loss = rewards.validation_loss(
             self.model, self.data.validation, self.game.reward_rows, self.game.delayed_metric
         )
 
-    def source_score(self, ids: tf.Tensor) -> tf.Tensor:
-        return tf.sigmoid(self.selector(ids))
+    def source_score(self, ids: tf.Tensor, domain: tf.Tensor | int = 1) -> tf.Tensor:
+        return tf.sigmoid(self.selector(ids, domain=domain))
 
     def train(self, fit: Fit) -> None:
         game = self.game
@@ -110,7 +111,7 @@ class Mgtl(Restartable):
 
     def play(self, players: Adam, train_model: bool, batch: Batch) -> tuple[Graded, Logs]:
         source = batch.source
-        probability = self.source_score(source.ids)
+        probability = self.source_score(source.ids, source.domain)
         kept = self.keep(probability)
         places = tf.where(kept)
         rows = Rows.join([source.take(places[:, 0]), batch.target])
@@ -129,7 +130,7 @@ class Mgtl(Restartable):
         logs["immediate_reward"] = rewards.mean_where(immediate, kept)
         logs["keep_probability"] = probability
         logs["validation_loss"] = self.validation_loss() if train_model else tf.constant(0.0)
-        return Graded(source.ids, kept, immediate, predicted, source.label), logs
+        return Graded(source, kept, immediate, predicted), logs
 
     def keep(self, probability: tf.Tensor) -> tf.Tensor:
         """Eq. 8."""
