@@ -59,7 +59,8 @@ def scatter(panel: Axes, title: str, source: np.ndarray, target: np.ndarray) -> 
         points, side = np.r_[source, target], np.r_[[0] * len(source), [1] * len(target)]
         flat = TSNE(random_state=0, perplexity=min(30, len(source))).fit_transform(points)
         for value, group in enumerate(("kept", "target")):
-            panel.scatter(*flat[side == value].T, s=4, color=COLOURS[group])
+            x, y = flat[side == value].T
+            panel.scatter(x, y, s=4, color=COLOURS[group])
         parted = cross_val_score(LogisticRegression(max_iter=500), points, side, scoring="roc_auc")
         title += f": AUC {parted.mean():.2f}"
     panel.set(title=title, xticks=[], yticks=[])

@@ -17,6 +17,8 @@ Kind = Literal["category", "number", "timestamp", "list", "text"]
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "?", "-")
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 YEAR_FIRST = r"^\d{4}[-/]\d\d?[-/]\d\d?([ T]|$)"
+# Spellings that leave no doubt about which part is the day.
+PLAIN_DATES = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%d.%m.%Y")
 MAX_CELL_BYTES = 1_000_000
 MAX_LIST_ITEMS = 10_000
 
@@ -145,10 +147,13 @@ def as_seconds(values: pa.Array, time_format: str | None = None) -> np.ndarray:
         for _ in ("milliseconds", "microseconds", "nanoseconds"):
             numbers = np.where(numbers > 1e11, numbers / 1000, numbers)
         return numbers.astype(np.int64)
-    parsed = "CASE WHEN regexp_matches(cell, $form) THEN TRY_CAST(cell AS TIMESTAMPTZ) END"
+    year_first = "CASE WHEN regexp_matches(cell, $form) THEN TRY_CAST(cell AS TIMESTAMPTZ) END"
+    formats = [time_format] if time_format else []
+    formats += [day + clock for day in PLAIN_DATES for clock in ("", " %H:%M", " %H:%M:%S")]
+    parsed = f"coalesce({year_first}, try_strptime(cell, $formats)::TIMESTAMPTZ)"
     if time_format:
-        parsed = f"coalesce(try_strptime(cell, $format)::TIMESTAMPTZ, {parsed})"
-    parameters = {"form": YEAR_FIRST} | ({"format": time_format} if time_format else {})
+        parsed = f"coalesce(try_strptime(cell, $formats)::TIMESTAMPTZ, {year_first})"
+    parameters = {"form": YEAR_FIRST, "formats": formats}
     seconds = _evaluate(f"floor(epoch({parsed}))::BIGINT", text, parameters)
     if len(unread := text.filter(pc.is_null(seconds)).drop_null()):
         raise CellError(
@@ -173,7 +178,7 @@ def as_lists(values: pa.Array, separator: str | None) -> pa.Array:
     return values
 
 
-def _evaluate(expression: str, text: pa.Array, parameters: dict[str, str]) -> pa.Array:
+def _evaluate(expression: str, text: pa.Array, parameters: dict) -> pa.Array:
     connection = sql()
     connection.register("cells", pa.table({"cell": text}))
     try:

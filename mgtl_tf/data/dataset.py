@@ -55,8 +55,8 @@ def prepare(inputs: Inputs, fit_encoder: Callable[[Sample], Encoder], folder: Pa
     drawn = [sample.draw(source.chunks(), len(inputs.sources)) for source in inputs.sources]
     source_sample = [chunk for chunks, _ in drawn for chunk in chunks]
     source_rows = sum(rows for _, rows in drawn)
-    for source, (chunks, rows) in zip(inputs.sources, drawn, strict=True):
-        if rows == 0:
+    for source, (chunks, count) in zip(inputs.sources, drawn, strict=True):
+        if count == 0:
             raise UserError(f"The source {source.name} has no rows.")
         labels.read(chunks[0], Counter())
     sampled = sum(map(len, (*source_sample, *target_sample))) / (source_rows + target_rows)

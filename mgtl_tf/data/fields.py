@@ -137,7 +137,7 @@ class Category(Field):
 
     def normal(self, values: tf.Tensor) -> tf.Tensor:
         """One spelling per value: `42.0` is `42`, and `NA` is missing."""
-        values = tf.strings.strip(values)
+        values = tf.strings.strip(tf.strings.regex_replace(values, r"\p{Z}+", " "))
         values = tf.strings.lower(values, "utf-8") if self.fold_case else values
         values = tf.strings.regex_replace(values, r"^(-?\d+)\.0+$", r"\1")
         return tf.strings.regex_replace(values, MISSING_PATTERN, "")

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 
 from mgtl_tf.data.delimited import Csv
-from mgtl_tf.data.tables import CHUNK_ROWS, Chunk, Table, key, quoted, sql
+from mgtl_tf.data.tables import CHUNK_ROWS, UNTYPED, Chunk, Table, key, quoted, sql
 from mgtl_tf.data.tfrecord import read_tfrecord
 from mgtl_tf.errors import UserError
 
@@ -121,4 +121,5 @@ def _read_json(path: Path) -> Iterator[pa.Table]:
         unwrap["HUGEINT"] = f"{column}::VARCHAR"
         columns.append(f"({unwrap.get(dtype, column)}) AS {column}")
     for batch in rows.project(", ".join(columns)).to_arrow_reader(CHUNK_ROWS):
-        yield pa.table(batch)
+        # People quote numbers in JSON, so a string's contents decide its kind, as in CSV.
+        yield pa.table(batch).cast(pa.schema([f.with_metadata(UNTYPED) for f in batch.schema]))

@@ -34,7 +34,7 @@ class Labels:
 
     def read(self, chunk: Chunk, tally: Counter[str], keep_unlabelled: bool = False) -> np.ndarray:
         """1, 0, NaN (no label) or DROPPED per row. `tally` counts the dropped by their value."""
-        hint = "Name the label with --label. If the file has no header, bind Csv.column_names."
+        hint = "Name it with --label. A title needs Csv.skip_rows, and no header Csv.column_names."
         try:
             text = cells.as_text(chunk.column(self.column, hint))
         except cells.CellError as error:

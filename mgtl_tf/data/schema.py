@@ -25,7 +25,7 @@ DATE_LIKE = (
     r"(?i)^(\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][a-z]{3,9}[- ]\d{4}|[a-z]{3,9} \d\d?, \d{4})\b"
 )
 DRESSED_NUMBER = r"^[-+(]?[$€£¥]? ?[-+]?\d[\d.,' \x{a0}\x{202f}]* ?[$€£¥%]?\)?$"
-STRAY_SHARE = 0.01  # fewer words than this among numbers are typos, not categories
+STRAY_SHARE = 0.01  # fewer words than this (or than 4) among numbers are typos
 
 
 @gin.configurable
@@ -158,6 +158,7 @@ class _Evidence:
             if len(text)
         ]
         split_by_file = 1 in shares and min(shares) < 0.5
-        stray = numeric > 1 - STRAY_SHARE or fractional
+        few = max(STRAY_SHARE, min(3.5 / max(self.counts.sum(), 1), 0.2))
+        stray = numeric > 1 - few or fractional
         dressed = self.share(DRESSED_NUMBER) > 1 - STRAY_SHARE
         return "number" if stray or split_by_file or dressed else "category"

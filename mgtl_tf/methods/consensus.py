@@ -47,7 +47,7 @@ class Consensus(Method):
         fit(supervised(self, self.name, losses=self.losses, layers=layers))
 
     def losses(self, rows: Rows) -> Logs:
-        features, _, penalty = self.model.forward(rows.as_target())
+        features, _, penalty = self.model.forward(rows)
         votes, is_target, count = self.votes(features), rows.domain == TARGET, len(self.voters)
         owner = tf.reduce_sum(rows.ids % count, 1) % count if self.is_split else rows.domain - 1
         shares = tf.where(is_target[:, None], 1 / count, tf.one_hot(owner, count))

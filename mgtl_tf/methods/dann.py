@@ -34,7 +34,7 @@ class Dann(Method):
         fit(supervised(self, self.name, losses=self.losses, layers=[self.model, self.classifier]))
 
     def losses(self, rows: Rows) -> Logs:
-        forward = self.model.forward(self.routed(rows), shifted=False)
+        forward = self.model.forward(self.routed(rows))
         factor = self.strength * tf.tanh(2 * self.steps.assign_add(1) / self.ramp_steps)
         logits = self.classifier(reverse_gradient(forward.features, factor))
         is_target = rows.domain == TARGET

@@ -26,7 +26,7 @@ class Mmd(Method):
         fit(supervised(self, self.name, losses=self.losses))
 
     def losses(self, rows: Rows) -> Logs:
-        forward = self.model.forward(self.routed(rows), shifted=False)
+        forward = self.model.forward(self.routed(rows))
         source, target = by_domain(forward.features, rows.domain)
         distance = squared_mmd(source[:KERNEL_ROWS], target[:KERNEL_ROWS])
         return {"loss": forward.loss(rows) + self.strength * distance, "squared_mmd": distance}

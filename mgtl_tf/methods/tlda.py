@@ -52,7 +52,7 @@ class Tlda(Method):
         fit(supervised(self, self.name, losses=self.losses, layers=layers))
 
     def losses(self, rows: Rows) -> Logs:
-        features, _, penalty = self.model.forward(rows.as_target())
+        features, _, penalty = self.model.forward(rows)
         codes = self.encode(features)
         logits = self.classify(codes)
         rebuilt = self.decode(self.unclassify(tf.sigmoid(logits)))

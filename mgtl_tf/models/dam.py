@@ -61,7 +61,7 @@ def sides(embedded: Embedded) -> tuple[Sentences, Sentences]:
 
 def padded(embedded: Embedded) -> dict[str, tf.Tensor]:
     """The plain form that a user's encoder takes."""
-    plain = {}
+    plain: dict[str, tf.Tensor] = {}
     for name, side in zip(("premise", "hypothesis"), sides(embedded), strict=True):
         plain |= {name: side.grid(embedded["vectors"]), f"{name}_mask": side.mask}
     return plain

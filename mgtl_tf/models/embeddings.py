@@ -36,7 +36,6 @@ class Priors:
     id_counts: np.ndarray  # in the training rows
     knots: int
     l2: float
-    id_dropout: float
 
 
 class FieldEmbeddings(Layer):
@@ -57,14 +56,13 @@ class FieldEmbeddings(Layer):
         self.priors = priors
         self.curves = Curves(layout, width, priors) if priors and priors.knots else None
         if priors:
-            self.seeds = keras.random.SeedGenerator()
             self.counts = self.add_weight((layout.table_size,), "zeros", trainable=False)
             self.counts.assign(priors.id_counts)
+            # No gradient will reach an id that training lacks, so it must start out silent.
+            self.table.assign(self.table * (priors.id_counts > 0)[:, None])
 
     def call(self, ids: tf.Tensor, training: bool = False) -> Embedded:
         layout, rows = self.layout, tf.shape(ids)[0]
-        if training and self.priors and self.priors.id_dropout:
-            ids = self._forget_rare(ids, self.priors.id_dropout)
         slots = np.flatnonzero(np.isin(layout.field_of_slot, self.pooled))
         pooled_ids = tf.gather(ids, slots, axis=1) if len(self.folded) else ids
         cells = tf.where(pooled_ids > 0)
@@ -99,20 +97,12 @@ class FieldEmbeddings(Layer):
 
     def _for_folding(self, ids: tf.Tensor, distinct: tf.Tensor, vectors: tf.Tensor) -> Embedded:
         offsets = self.layout.offsets[self.folded]
-        fields, most = len(offsets), max(self.layout.sizes[field] for field in self.folded)
+        fields, most = len(offsets), int(np.take(self.layout.sizes, self.folded).max())
         shifts = np.arange(fields, dtype=np.int32) * most - offsets
         places = distinct + tf.gather(shifts, tf.searchsorted(offsets, distinct, "right") - 1)
         grid = tf.scatter_nd(places[:, None], vectors, [fields * most, self.width])
         grid = tf.reshape(grid, [fields, most, self.width])
         return {"folded_vectors": grid, "folded_ids": ids + shifts}
-
-    def _forget_rare(self, ids: tf.Tensor, strength: float) -> tf.Tensor:
-        """Now and then shows a rare id as missing, so the model learns to do without it."""
-        layout, field = self.layout, self.layout.field_of_slot
-        is_plain = (np.array(layout.slots) == 1) & ~np.array(layout.ordered)
-        chance = strength * is_plain[field] / (strength + tf.gather(self.counts.value, ids))
-        forgotten = keras.random.uniform(tf.shape(ids), seed=self.seeds) < chance
-        return tf.where(forgotten, layout.offsets[field] + 1, ids)
 
     def _norms(
         self, ids: tf.Tensor, uses: tf.Tensor, vectors: tf.Tensor, rows: tf.Tensor

@@ -10,31 +10,16 @@ from mgtl_tf.models.layers import Embedded, Layer, Mlp
 
 
 class Tower(Layer):
-    """`Embedded` → [rows, width].
+    """`Embedded` → [rows, width]."""
 
-    With `sources`, each source domain shifts the first layer by a bias of its own, which lets
-    the later layers treat a domain's quirks apart. The target has none.
-    """
-
-    def __init__(
-        self, shape: Arrangement, widths: Sequence[int], dropout: float, sources: int
-    ) -> None:
+    def __init__(self, shape: Arrangement, widths: Sequence[int], dropout: float) -> None:
         super().__init__()
         self.width = widths[-1]
-        self.first, self.dropout, self.rest = (
-            FirstLayer(shape, widths[0]),
-            keras.layers.Dropout(dropout),
-            Mlp(widths),
-        )
-        self.shifts = self.add_weight((sources, widths[0]), "zeros") if sources else None
+        self.first, self.rest = FirstLayer(shape, widths[0]), Mlp(widths)
+        self.dropout = keras.layers.Dropout(dropout)
 
     def call(self, embedded: Embedded, training: bool = False) -> tf.Tensor:
-        values = self.first(embedded)
-        if self.shifts is not None and "domain" in embedded:
-            values += tf.matmul(
-                tf.one_hot(embedded["domain"] - 1, self.shifts.shape[0]), self.shifts
-            )
-        return self.rest(self.dropout(tf.nn.relu(values), training=training))
+        return self.rest(self.dropout(tf.nn.relu(self.first(embedded)), training=training))
 
 
 class Scorer(Layer):

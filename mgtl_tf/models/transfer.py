@@ -51,8 +51,6 @@ class TransferModel(Layer):
         return self.embeddings(ids, training=training)
 
     def logits(self, embedded: Embedded, domain: int = TARGET) -> tf.Tensor:
-        if domain != TARGET:
-            embedded = embedded | {"domain": tf.constant([domain])}
         return self.heads(self.encoder(embedded), domain=domain)
 
     def predict(self, ids: tf.Tensor) -> tf.Tensor:
@@ -61,18 +59,12 @@ class TransferModel(Layer):
     def features(self, ids: tf.Tensor) -> tf.Tensor:
         return self.encoder(self.embed(ids))
 
-    def forward(
-        self, rows: Rows, embedded: Embedded | None = None, shifted: bool = True
-    ) -> "Forward":
-        """A training pass, with each row under its own domain's head.
-
-        Without `shifted` the encoder is not told the domain, as aligning features requires.
-        """
+    def forward(self, rows: Rows, embedded: Embedded | None = None) -> "Forward":
+        """A training pass, with each row under its own domain's head."""
         embedded = embedded or self.embed(rows.ids, training=True)
-        features = self.encoder(embedded | {"domain": rows.domain * int(shifted)}, training=True)
-        return Forward(
-            features, self.heads(features, domain=rows.domain), embedded.get("penalty", 0.0)
-        )
+        features = self.encoder(embedded, training=True)
+        logits = self.heads(features, domain=rows.domain)
+        return Forward(features, logits, embedded.get("penalty", 0.0))
 
     def loss(self, rows: Rows, embedded: Embedded | None = None) -> tf.Tensor:
         """Eq. 13's objective."""

@@ -78,7 +78,7 @@ def telling_values(encoder: Encoder, ids: np.ndarray, kept: np.ndarray) -> list[
         if isinstance(field, Buckets):
             bins = {field.span(b[0], b[-1]): b for b in _even_bins(rows)}
         else:
-            bins = {field.describe(id): [id] for id in np.flatnonzero(rows >= 20)}
+            bins = {field.describe(id): [id] for id in np.flatnonzero(rows >= 20).tolist()}
         for label, members in bins.items():
             count = rows[members].sum()
             share = kept_rows[members].sum() / max(count, 1)

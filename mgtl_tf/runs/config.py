@@ -84,8 +84,8 @@ def _check_type(name: str) -> None:
     selector, _, parameter = name.rpartition(".")
     if not selector or re.search(r"(^|[\[( ])[@%]", repr(value := gin.query_parameter(name))):
         return  # a macro or a reference, which has no value yet
-    owner = inspect.unwrap(gin.get_configurable(selector.rpartition("/")[2]))
-    wanted = inspect.signature(owner.__init__ if isinstance(owner, type) else owner).parameters
+    owner: Any = inspect.unwrap(gin.get_configurable(selector.rpartition("/")[2]))
+    wanted = inspect.signature(owner.__init__ if inspect.isclass(owner) else owner).parameters
     if (
         parameter in wanted
         and (hint := wanted[parameter].annotation) is not inspect.Parameter.empty

@@ -51,7 +51,9 @@ def train(settings: Settings, inputs: Inputs, quiet: bool = False) -> RunFolder:
         if folder.metrics.exists():
             say("This run is already finished, and stays as it is.")
         else:
-            fit_encoder = partial(settings.task.fit_encoder, earlier=earlier and earlier.encoder)
+            fit_encoder = partial(
+                settings.task.fit_encoder, earlier=earlier.encoder if earlier else None
+            )
             data = prepare(inputs, fit_encoder, folder.scratch)
             data.notes += _leaks(data)
             say("\n".join(describe(inputs, data)))
@@ -146,7 +148,7 @@ def describe(inputs: Inputs, data: Data) -> Iterator[str]:
         f"from {inputs.target.name}; {len(data.validation.ids):,} validation, "
         f"{len(data.test.ids):,} test"
     )
-    by_kind = defaultdict(list)
+    by_kind: dict[str, list[str]] = defaultdict(list)
     for column in data.encoder.columns:
         by_kind[column.kind].append(column.name)
     by_kind["unused, as the target lacks them"] = list(data.source_only)

@@ -35,11 +35,9 @@ class Rec(Task):
     shared_layers: Annotated[Sequence[Count], Field(min_length=1)]
     head_layers: Sequence[Count]
     common_head: bool
-    domain_shifts: bool
     dropout: Rate
     knots: Whole
     l2: Strength
-    id_dropout: Strength
     find_matches: bool
     discriminator_layers: Sequence[Count]
     hide_giveaways: bool
@@ -62,9 +60,9 @@ class Rec(Task):
         return Encoder(inferred, fields + (matches(fields) if self.find_matches else []))
 
     def networks(self, data: Data) -> Networks:
-        layout, sources = data.encoder.layout, len(data.source_names)
+        layout = data.encoder.layout
         counts = data.source.id_counts + data.target.id_counts
-        priors = Priors(counts, self.knots, self.l2, self.id_dropout)
+        priors = Priors(counts, self.knots, self.l2)
         hidden = _domain_giveaways(data) if self.hide_giveaways else []
         shape = Arrangement(layout, self.width, fold=self.encoder is None)
 
@@ -76,15 +74,13 @@ class Rec(Task):
             if self.encoder:
                 encoder = UserEncoder(self.encoder(), by_field, embeddings(data.test.ids[:2]))
             else:
-                encoder = Tower(
-                    shape, self.shared_layers, self.dropout, sources * self.domain_shifts
-                )
+                encoder = Tower(shape, self.shared_layers, self.dropout)
             widths = [encoder.width, *self.head_layers]
             return TransferModel(embeddings, encoder, heads(data, widths, self.common_head))
 
         def selector() -> Selector:
             own = Arrangement(layout, self.selector_width)
-            return Selector(own, self.selector_layers, Priors(counts, 0, self.selector_l2, 0))
+            return Selector(own, self.selector_layers, Priors(counts, 0, self.selector_l2))
 
         return Networks(model, lambda: Scorer(shape, self.discriminator_layers, hidden), selector)
 
@@ -92,7 +88,7 @@ class Rec(Task):
 def _domain_giveaways(data: Data) -> list[int]:
     """A discriminator that sees such a field is always right, and its reward says nothing."""
     rows = Rows.join([data.source.sample(10_000), data.target.sample(10_000)])
-    found = giveaways(data.encoder.layout, rows.ids, np.float32(rows.domain == TARGET))
+    found = giveaways(data.encoder.layout, rows.ids, (rows.domain == TARGET).astype(np.float32))
     if found:
         names = ", ".join(repr(data.encoder.fields[field].name) for field in found)
         data.notes.append(f"Hidden from the discriminator, as they give the domain away: {names}.")

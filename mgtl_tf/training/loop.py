@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +69,7 @@ class Trainer:
         self.diverged: str | None = None
         slots = sum(method.data.encoder.layout.slots)
         self.scorer = cache(lambda score: compile_score(score, slots))
-        self._compile = cache(lambda episode: tf.function(episode, autograph=False))
+        self._compile: Callable = cache(partial(tf.function, autograph=False))
         self._recorded: list[Outcome] = []
         self._stored: dict[str, Arrays] = {}
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS

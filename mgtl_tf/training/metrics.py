@@ -1,5 +1,6 @@
 """Exact metrics from logits, and calibration."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +92,7 @@ def differences(rows: Rows, logits: np.ndarray, others: np.ndarray) -> dict[str,
     placement, right, loss = per_row(logits) - per_row(others)
     by_class = [mean(placement, weight * side) for side in (rows.label, 1 - rows.label)]
     return {
-        "auc": Difference(by_class[0].value, float(np.hypot(*(d.error for d in by_class)))),
+        "auc": Difference(by_class[0].value, math.hypot(*(d.error for d in by_class))),
         "accuracy": mean(right, weight),
         "logloss": mean(loss, weight),
     }

@@ -64,6 +64,7 @@ SPELLINGS = {
     "shouting.csv": CSV.replace("green", " GREEN "),
     "slashed_dates.csv": flat(TARGET).to_csv(index=False, date_format="%Y/%m/%d %H:%M:%S"),
     "zoned_dates.csv": flat(TARGET).to_csv(index=False, date_format="%Y-%m-%dT%H:%M:%SZ"),
+    "month_names.csv": flat(TARGET).to_csv(index=False, date_format="%b %d, %Y %H:%M:%S"),
     "joined.csv": CSV + CSV.partition("\n")[0] + "\n",
     "rows.jsonl": TARGET.to_json(orient="records", lines=True, date_format="iso"),
     "mixed_ids.jsonl": TARGET.to_json(orient="records", lines=True, date_format="iso").replace(

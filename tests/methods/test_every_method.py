@@ -33,7 +33,7 @@ def test_it_learns_repeats_resumes_and_exports(name, monkeypatch):
     assert whole.grades()["test"]["auc"] > 0.8
 
     # From the second episode nearly all is trained again, so this shows repeatability too.
-    for checkpoint in (saved[1], saved[-4]):
+    for checkpoint in (saved[1], saved[-3]):
         path.write_bytes(checkpoint)
         resumed = fitting.fit(build(name, SHORT), 0, checkpoint=path)
         assert np.array_equal(resumed.test_logits, whole.test_logits)

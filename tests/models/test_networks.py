@@ -51,7 +51,7 @@ def test_pooling_and_folding_equal_a_padded_lookup_and_a_dense_layer(width, hidd
 def test_an_epoch_of_penalties_adds_up_to_the_tables_norm():
     layout, ids = Layout(LAYOUT.sizes, LAYOUT.slots, [False] * 4), random_ids(60)
     counts = np.bincount(ids.numpy().ravel(), minlength=layout.table_size)
-    embeddings = FieldEmbeddings(Arrangement(layout, 4), Priors(counts, 0, l2=3.0, id_dropout=0))
+    embeddings = FieldEmbeddings(Arrangement(layout, 4), Priors(counts, 0, l2=3.0))
     paid = sum(embeddings(batch, training=True)["penalty"] * 20 for batch in tf.split(ids, 3))
     used = embeddings.table.numpy()[1:][counts[1:] > 0]
     assert float(paid) == pytest.approx(3.0 * np.sum(used**2) / 2, rel=1e-4)

@@ -77,8 +77,6 @@ class Repaired:
 
     agreement_weight: Strength
     delayed_scale: Strength
-    keep_bonus: float
-    entropy_bonus: Strength
 
     grades_dropped_rows = True
 
@@ -89,10 +87,7 @@ class Repaired:
         # they alone would decide those rows, and blur the groups that agreement finds.
         stake = tf.square(rewards.standardised(rows.predicted))
         agreement = self.agreement_weight * rewards.agreement(rows.source.label, rows.predicted)
-        usefulness = agreement + stake * (self.delayed_scale * later + self.keep_bonus)
+        usefulness = agreement + stake * self.delayed_scale * later
         reward = rewards.combined(stake * rewards.standardised(rows.immediate), usefulness, weight)
         logits = selector(rows.source.ids, domain=rows.source.domain, training=True)
-        probability = tf.sigmoid(logits)
-        entropy = tf.nn.softplus(logits) - probability * logits
-        gain = tf.reduce_mean(probability * reward + self.entropy_bonus * entropy)
-        return sum(selector.losses) - gain
+        return sum(selector.losses) - tf.reduce_mean(tf.sigmoid(logits) * reward)
