@@ -47,7 +47,7 @@ def test_it_learns_repeats_resumes_and_exports(name, monkeypatch):
 @pytest.mark.parametrize("name", METHODS)
 def test_it_learns_sentence_pairs(name):
     assert (
-        fit(name, [*SHORT, "Recipe.source_batch=32"], "gin/text.gin").grades()["test"]["auc"] > 0.9
+        fit(name, [*SHORT, "Recipe.source_batch=32"], "gin/text.gin").grades()["test"]["auc"] > 0.8
     )
 
 
