@@ -1,6 +1,6 @@
 """Checks kmm, tca and dann against the `adapt` package on the same small problems.
 
-    pip install adapt && python -m experiments.peers
+pip install adapt && python -m experiments.peers
 """
 
 import tempfile
@@ -29,7 +29,9 @@ def check_kmm(source: np.ndarray, target: np.ndarray) -> None:
     theirs = KMM(gamma=0.5, B=10, eps=0.05, verbose=0).fit_weights(source, target)
     ours_value, their_value = (b @ kernel @ b / 2 - closeness @ b for b in (ours, theirs))
     correlation = np.corrcoef(ours, theirs)[0, 1]
-    print(f"kmm: objective {ours_value:.3f}, adapt {their_value:.3f}; weights r = {correlation:.4f}")
+    print(
+        f"kmm: objective {ours_value:.3f}, adapt {their_value:.3f}; weights r = {correlation:.4f}"
+    )
 
 
 def check_tca(source: np.ndarray, target: np.ndarray) -> None:
@@ -37,7 +39,9 @@ def check_tca(source: np.ndarray, target: np.ndarray) -> None:
     MMD term vanishes, so only then should the two agree exactly."""
     for mu in (1e6, 10.0):
         ours = source @ transfer_components(source, target, 2, mu)
-        theirs = TCA(n_components=2, mu=1 / mu, kernel="linear", verbose=0).fit_transform(source, target)
+        theirs = TCA(n_components=2, mu=1 / mu, kernel="linear", verbose=0).fit_transform(
+            source, target
+        )
         print(f"tca at μ = {mu:g}: {subspace_angles(ours, theirs).max():.1e} rad between the maps")
 
 
@@ -47,7 +51,9 @@ def check_dann() -> None:
     def rows(count: int, is_source: bool) -> pd.DataFrame:
         label = RNG.integers(2, size=count)
         shortcut = RNG.normal(2 * label - 1, 0.3) if is_source else RNG.normal(0, 3, count)
-        return pd.DataFrame({"cue": RNG.normal(2 * label - 1, 0.7), "shortcut": shortcut, "label": label})
+        return pd.DataFrame(
+            {"cue": RNG.normal(2 * label - 1, 0.7), "shortcut": shortcut, "label": label}
+        )
 
     source, target, test = rows(2000, True), rows(2000, False), rows(2000, False)
     tables: dict[str, Any] = {"validation": rows(200, False), "test": test}
@@ -68,7 +74,9 @@ def check_dann() -> None:
             ).metrics["test"]["auc"]
         keras.utils.set_random_seed(0)
         task = keras.Sequential([keras.layers.Dense(1, "sigmoid")])
-        model = DANN(task=task, lambda_=strength, loss="bce", optimizer=keras.optimizers.Adam(0.003))
+        model = DANN(
+            task=task, lambda_=strength, loss="bce", optimizer=keras.optimizers.Adam(0.003)
+        )
         model.fit(x, y, unlabelled, epochs=30, batch_size=64, verbose=0)
         theirs = roc_auc_score(test["label"], model.predict(test_x, verbose=0))
         print(f"dann at strength {strength}: target AUC {ours:.3f}, adapt {theirs:.3f}")

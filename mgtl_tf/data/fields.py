@@ -1,5 +1,6 @@
 """Raw tensors → ids. Core TensorFlow ops only: training and the export run this same code."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -47,6 +48,7 @@ class Field(ABC):
 @dataclass
 class Buckets(Field):
     edges: Sequence[float]
+    whole: bool = False  # whether training saw whole numbers only
 
     ordered = True
 
@@ -61,16 +63,18 @@ class Buckets(Field):
         return tf.where(missing, 0, buckets)[:, None]
 
     def describe(self, id: int) -> str:
-        if id == 0 or not self.edges:
-            return "any" if id else "(missing)"
-        return self.span(id, id)
+        return self.span(id, id) if id else "(missing)"
 
     def span(self, first: int, last: int) -> str:
-        low = self._show(self.edges[first - 2]) if first > 1 else None
-        high = self._show(self.edges[last - 1]) if last <= len(self.edges) else None
-        if low and high:
-            return f"{low} to {high}"
-        return f"under {high}" if high else f"{low} and over" if low else "any"
+        low = self.edges[first - 2] if first > 1 else -math.inf
+        high = self.edges[last - 1] if last <= len(self.edges) else math.inf
+        if self.whole:
+            low, high = np.ceil(low), np.ceil(high) - 1
+        if math.isinf(low):
+            return "any" if math.isinf(high) else f"up to {self._show(high)}"
+        if math.isinf(high):
+            return f"{self._show(low)} and over"
+        return self._show(low) if low == high else f"{self._show(low)} to {self._show(high)}"
 
     def _show(self, edge: float) -> str:
         return f"{edge:.6g}"

@@ -52,7 +52,8 @@ class Vocabulary:
     def fields(self, column: Column, sample: Sample) -> list[Field]:
         raws = sample.read(column)
         if column.kind == "number":
-            return [Buckets(column.name, self._edges(raws))]
+            whole = not np.any(np.nan_to_num(np.concatenate(raws)) % 1)
+            return [Buckets(column.name, self._edges(raws), whole)]
         if column.kind == "timestamp":
             edges = self._edges([raw[raw != 0] for raw in raws])
             dates = Dates(column.name, sorted({int(edge) for edge in edges}))

@@ -162,3 +162,10 @@ def test_the_sample_is_bounded_uniform_and_blind_to_chunking(monkeypatch):
     assert (total, len(drawn)) == (20_000, 500)
     assert abs(np.mean(drawn) - 10_000) < 800
     assert draw(3) == (total, drawn)
+
+
+def test_constant_and_empty_columns_are_ordinary():
+    odd = {"same": 1.5, "blank": np.nan, "void": None, "none": [[]] * 500}
+    data, _ = prepared(source=clicks(500, 0).assign(**odd), target=clicks(500, 1).assign(**odd))
+    assert len(data.encoder.columns) == 8
+    assert sum(np.ptp(data.target.sample(400).ids, 0) == 0) == 4

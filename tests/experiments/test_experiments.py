@@ -22,7 +22,7 @@ def run(monkeypatch, name, *arguments):
         ("table2", [], "seeds that reach it"),
         ("table3", [], "dropped"),
         ("selection", [], "oracle test AUC"),
-        ("figure7", [], "step 10: AUC"),
+        ("figure7", [], "step 0: AUC"),
         ("figure8", [], "0.5 to 0.9"),
     ],
 )
