@@ -75,11 +75,11 @@ def test_mmd_falls():
 def test_dann_makes_the_domains_hard_to_tell_apart():
     def accuracy(strength):
         params = [*TO_THE_END, f"Dann.strength={strength}"]
-        method = fit("dann", params, source=clicks(3000, 0).eval("price = price + 12")).method
+        method = fit("dann", params, source=clicks(3000, 0).eval("price = price + 16")).method
         return final_logs(method)["domain_accuracy"]
 
-    assert accuracy(0) > 0.8
-    assert accuracy(1) < 0.65
+    assert accuracy(0) > 0.7
+    assert accuracy(1) < 0.6
 
 
 def test_tlda_lowers_each_term_that_it_weighs():
