@@ -31,14 +31,14 @@ class Watcher(Trainer):
         super().__init__(method, 0, Summaries(None, quiet=True))
         self.snapshots: list[Snapshot] = []
 
-    def _run_episode(self, phase: Phase, outcome: Outcome) -> float:
+    def _run_episode(self, phase: Phase, outcome: Outcome, feed: Any) -> float:
         if phase.name in ("mgtl/warm_up", "mgtl/game"):
             step = sum(o.steps for o in self.outcomes if o.name in ("mgtl/warm_up", "mgtl/game"))
             data = self.method.data
             source, target = data.source.sample(10 * POINTS).ids, data.target.sample(POINTS).ids
             probability = self.method.source_score(source).numpy()
             self.snapshots.append(Snapshot(step, probability, *self._features(source, target)))
-        return super()._run_episode(phase, outcome)
+        return super()._run_episode(phase, outcome, feed)
 
     def _features(self, *batches: np.ndarray) -> Iterator[np.ndarray]:
         method: Any = self.method

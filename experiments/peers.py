@@ -63,7 +63,7 @@ def check_dann() -> None:
     )
     for strength in (0.0, 1.0):
         with tempfile.TemporaryDirectory() as folder:
-            ours = mgtl_tf.train(
+            ours: Any = mgtl_tf.train(
                 source,
                 target.assign(label=None),
                 gin_files=["gin/rec.gin", "gin/methods/dann.gin"],

@@ -1,19 +1,18 @@
 """Times the product's own MGTL step on the yardstick's workloads.
 
-    python -m experiments.speed rec15 [--seconds 20] [--yardstick]
+    python -m experiments.speed rec15 [--seconds 20] [--default]
 
 Sizes and id distributions are those of plain_keras.py. Half of each source batch is kept, and
 every batch updates discriminator, model and selector and scores one validation batch. The last
-line is JSON: `rows_per_s` is the paper's algorithm, `default_rows_per_s` ours at the same sizes.
+line is JSON, as the yardstick's. It times the paper's algorithm, or with --default ours at the
+same sizes. `experiments.benchmark steps` sets both beside the yardstick.
 """
 
 import argparse
 import json
 import resource
-import subprocess
-import sys
 import tempfile
-import time
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -30,7 +29,7 @@ from mgtl_tf.methods.mgtl.game import Mgtl
 from mgtl_tf.runs import config
 from mgtl_tf.runs.fitting import build
 from mgtl_tf.runs.settings import settings
-from mgtl_tf.training.loop import episode_batches
+from mgtl_tf.training.timing import time_steps
 
 SIZES = {
     "rec": ["width", "shared_layers", "head_layers", "discriminator_layers", "selector_width"]
@@ -63,7 +62,7 @@ def workload_data(workload: str, folder: Path) -> Data:
         return Rows(ids, label[:, 0], np.ones(count, np.float32), np.full(count, domain, np.int32))
 
     def store(count: int, domain: int) -> Store:
-        stored = Store(folder / str(domain), sum(layout.slots), layout.table_size, count)
+        stored = Store(folder / str(domain), sum(layout.slots), layout.table_size)
         stored.append(draw(count, domain))
         return stored
 
@@ -72,9 +71,9 @@ def workload_data(workload: str, folder: Path) -> Data:
     return Data(encoder, source, target, held_out, held_out, [workload])
 
 
-def configure(task: str, default: bool) -> None:
+def configure(task: str, default: bool, extra: Sequence[str] = ()) -> None:
     """The paper's config, or the default one with the paper's sizes."""
-    params = [f"Recipe.episode_length={EPISODE}"]
+    params = [f"Recipe.episode_length={EPISODE}", *extra]
     config.configure([f"gin/paper/{task}.gin"], params)
     if default:
         names = [f"{task.title()}.{name}" for name in SIZES[task]]
@@ -83,47 +82,28 @@ def configure(task: str, default: bool) -> None:
         config.configure([f"gin/{task}.gin"], params)
 
 
-def step_seconds(workload: str, data: Data, default: bool, seconds: float) -> tuple[float, int]:
-    """The median time of a step, and the rows in one."""
-    configure("text" if workload == "text" else "rec", default)
-    task: Any = settings().task
-    if workload == "text":
-        shape = data.encoder.layout.table_size, 300
-        task.vectors = np.random.default_rng(0).uniform(-0.05, 0.05, shape).astype(np.float32)
-    method: Any = build(KeepsHalf, task.networks(data), data, seed=0)
-    phase = method.game_phase("game")
-    episode = tf.function(phase.episode, autograph=False)
-    timings: list[float] = []  # the first includes tracing
-    while sum(timings[1:]) < seconds:
-        batches = episode_batches(data, phase.schedule, 0, len(timings) * EPISODE)
-        start = time.perf_counter()
-        episode(batches)["selector_loss"].numpy()  # waits for a GPU
-        timings.append(time.perf_counter() - start)
-    rows = phase.schedule.source_batch + phase.schedule.target_batch
-    return float(np.median(timings[1:])) / EPISODE, rows
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=[*REC, "text"])
     parser.add_argument("--seconds", type=float, default=20)
-    parser.add_argument("--yardstick", action="store_true", help="also run plain_keras.py")
+    parser.add_argument("--default", action="store_true")
+    parser.add_argument("--gin_param", action="append", default=[])
     args = parser.parse_args()
-    figures: dict[str, Any] = {"workload": args.workload, "method": "mgtl"}
-    if args.yardstick:
-        command = [sys.executable, plain_keras.__file__, args.workload, f"--seconds={args.seconds}"]
-        plain = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
-        figures |= {f"yardstick_{name}": plain[name] for name in ("rows_per_s", "peak_mb")}
     with tempfile.TemporaryDirectory() as folder:
         data = workload_data(args.workload, Path(folder))
-        step, rows = step_seconds(args.workload, data, False, args.seconds)
-        figures |= {"step_ms": round(step * 1e3, 1), "rows_per_s": round(rows / step)}
-        figures["peak_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-        step, rows = step_seconds(args.workload, data, True, args.seconds)
-        figures["default_rows_per_s"] = round(rows / step)
-    if args.yardstick:
-        figures["ratio"] = round(figures["rows_per_s"] / figures["yardstick_rows_per_s"], 2)
-    print(json.dumps(figures))
+        configure("text" if args.workload == "text" else "rec", args.default, args.gin_param)
+        task: Any = settings().task
+        if args.workload == "text":
+            shape = data.encoder.layout.table_size, 300
+            task.vectors = np.random.default_rng(0).random(shape, np.float32) / 10 - 0.05
+        method: Any = build(KeepsHalf, task.networks(data), data, seed=0)
+        timing = time_steps(method.game_phase("game"), data, args.seconds)
+    figures = {
+        "step_ms": round(timing.step_seconds * 1e3, 1),
+        "rows_per_s": round(timing.rows_per_second),
+        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+    }
+    print(json.dumps({"workload": args.workload, "method": "mgtl", **figures}))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from mgtl_tf.runs import comparison, config
 from mgtl_tf.runs import train as training
 from mgtl_tf.runs.finished import Run
 from mgtl_tf.runs.settings import settings
+from mgtl_tf.training.distribution import connect
 
 TABLES = ("source", "target", "validation", "test")
 
@@ -26,18 +27,20 @@ def train(
     encoder: Callable[[], keras.Layer] | None = None,
     quiet: bool = False,
     **flags: Any,
-) -> Run:
+) -> Run | None:
     """Trains a model, or resumes its training, and returns the finished run.
 
     Tables are paths, globs or DataFrames, and `source` may be a list of them. `flags` are the
     command line's: `validation`, `test`, `label`, `word_vectors`, `run_dir`, `warm_start`, `seed`.
     `encoder` makes a Keras layer to replace the built-in shared encoder.
+    Of several workers only the chief has the run, and the others return None.
     """
     tables = configure(gin_files, gin_params, flags | {"source": source, "target": target})
     if encoder:
         task = settings().task
         gin.bind_parameter(f"{type(task).__name__}.encoder", encoder)
-    return Run(training.train(settings(), tables, quiet).path)
+    folder = training.train(settings(), tables, connect(), quiet)
+    return Run(folder.path) if folder else None
 
 
 def load(run_dir: str | Path, gin_files: Sequence[str] = (), gin_params: Sequence[str] = ()) -> Run:

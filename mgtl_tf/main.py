@@ -4,6 +4,7 @@ python -m mgtl_tf.main --gin_file=gin/rec.gin [--source=… --target=… --label
 python -m mgtl_tf.main predict --run_dir=… --input=… --output=…
 python -m mgtl_tf.main select  --run_dir=… --input=… --output=…
 python -m mgtl_tf.main compare --gin_file=gin/rec.gin … --methods=mgtl,shared --seeds=5
+python -m mgtl_tf.main check_gpu
 """
 
 import errno
@@ -19,7 +20,7 @@ from mgtl_tf.errors import UserError
 
 FLAGS = flags.FLAGS
 flags.DEFINE_multi_string("gin_file", [], "A gin file; later ones win.")
-flags.DEFINE_multi_string("gin_param", [], "One binding, such as Mgtl.threshold=0.3.")
+flags.DEFINE_multi_string("gin_param", [], "One binding, such as Game.threshold=0.3.")
 flags.DEFINE_multi_string("source", None, "A file, glob or folder; repeat for more domains.")
 flags.DEFINE_string("target", None, "The target's rows.")
 flags.DEFINE_string("validation", None, "Target rows for validation. Default: 10% of --target.")
@@ -43,6 +44,7 @@ OWN_FLAGS = {
     "compare": (*DATA_FLAGS, "methods", "seeds"),
     "predict": ("run_dir", "input", "output"),
     "select": ("run_dir", "input", "output", "source_number"),
+    "check_gpu": (),
 }
 
 
@@ -64,8 +66,11 @@ def run_command(arguments: Sequence[str]) -> None:
         raise UserError(f"{command} needs --run_dir, --input and --output.")
     runtime.start()
     from mgtl_tf import api
+    from mgtl_tf.runs.gpu_check import check_gpu
 
-    if is_scoring:
+    if command == "check_gpu":
+        check_gpu()
+    elif is_scoring:
         run = api.load(FLAGS.run_dir, FLAGS.gin_file, FLAGS.gin_param)
         if command == "predict":
             written = run.predict(FLAGS.input, FLAGS.output)

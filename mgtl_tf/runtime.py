@@ -16,12 +16,18 @@ M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 def start() -> None:
     """Imports TensorFlow without its start-up messages. TF_CPP_MIN_LOG_LEVEL=0 brings them back."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    # TensorFlow leaves oneDNN off without AVX-512, yet it doubles batched products on AVX2 too.
+    if platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     _keep_freed_memory()
     with _no_native_stderr() if is_quiet else contextlib.nullcontext():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
+    # oneDNN compiles and keeps a kernel for each shape that a fused layer meets, and the number of
+    # kept rows differs at every step: gigabytes in the end, for no gain in speed.
+    tf.config.optimizer.set_experimental_options({"remapping": False})
     if is_quiet:
         tf.get_logger().setLevel(logging.ERROR)
         absl.logging.set_verbosity(absl.logging.ERROR)

@@ -106,10 +106,10 @@ def fit(method="mgtl", params=(), config="gin/rec.gin", **flags):
     return fitting.fit(build(method, params, config, **flags), seed=0)
 
 
-def python(*arguments, wait=True, **options):
+def python(*arguments, wait=True, env=None, **options):
     """A fresh process that can import the checkout."""
     command = [sys.executable, *map(str, arguments)]
-    options |= {"env": os.environ | {"PYTHONPATH": str(ROOT)}, "text": True}
+    options |= {"env": os.environ | {"PYTHONPATH": str(ROOT)} | (env or {}), "text": True}
     if wait:
         return subprocess.run(command, capture_output=True, timeout=300, **options)
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)

@@ -1,8 +1,8 @@
-"""Arrow cells → the raw tensors that the export takes, checked against the column's kind."""
+"""Arrow cells → the raw tensors that fields read, checked against the column's kind."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import duckdb
 import numpy as np
@@ -10,10 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
+from mgtl_tf.data.strings import Strings
 from mgtl_tf.data.tables import Chunk, sql
 from mgtl_tf.errors import UserError
 
 Kind = Literal["category", "number", "timestamp", "list", "text"]
+Raw = Mapping[str, Any]  # by column: `Strings` for categories and lists, or else a tensor
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "?", "-")
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 YEAR_FIRST = r"^\d{4}[-/]\d\d?[-/]\d\d?([ T]|$)"
@@ -38,13 +40,32 @@ class Column:
 
     @property
     def spec(self) -> tf.TensorSpec:
+        """What a server is sent."""
         dtype = {"number": tf.float32, "timestamp": tf.int64}.get(self.kind, tf.string)
         return tf.TensorSpec([None, None] if self.kind == "list" else [None], dtype)
 
-    def read(self, chunk: Chunk) -> tf.Tensor:
+    @property
+    def raw_spec(self) -> Any:
+        return Strings.spec() if self.kind in ("category", "list") else self.spec
+
+    def send(self, raw: Any) -> tf.Tensor:
+        """What `read` gives → what a server is sent."""
+        if not isinstance(raw, Strings):
+            return raw
+        values = tf.gather(raw.distinct, raw.places)
+        if self.kind == "list":
+            return tf.RaggedTensor.from_row_splits(values, raw.splits).to_tensor("")
+        return values
+
+    def receive(self, sent: tf.Tensor) -> Any:
+        """The reverse of `send`."""
+        forms = {"category": Strings.of_cells, "list": Strings.of_lists}
+        return forms[self.kind](sent) if self.kind in forms else sent
+
+    def read(self, chunk: Chunk) -> Any:
         return self.convert(chunk.column(self.name), chunk.origin)
 
-    def convert(self, values: pa.Array, origin: str) -> tf.Tensor:
+    def convert(self, values: pa.Array, origin: str) -> Any:
         try:
             match self.kind:
                 case "number":
@@ -53,17 +74,17 @@ class Column:
                 case "timestamp":
                     return tf.constant(as_seconds(values, self.time_format))
                 case "list":
-                    return _padded(as_lists(values, self.separator), self.max_items)
+                    return _items(as_lists(values, self.separator), self.max_items)
+                case "category":
+                    return _strings(*coded(values), np.arange(len(values) + 1, dtype=np.int32))
                 case _:
-                    return _tensor(as_text(values))
+                    return _tensor(as_text(values).fill_null(""))
         except (CellError, pa.ArrowException) as error:
             raise UserError(f"{origin}: the {self.kind} column {self.name!r} {error}") from None
 
 
-def read_raw(
-    chunk: Chunk, columns: Sequence[Column], optional: Collection[str] = ()
-) -> dict[str, tf.Tensor]:
-    """One tensor per column. An `optional` column that the chunk lacks reads as missing."""
+def read_raw(chunk: Chunk, columns: Sequence[Column], optional: Collection[str] = ()) -> Raw:
+    """An `optional` column that the chunk lacks reads as missing."""
     return {
         column.name: column.convert(pa.nulls(len(chunk), pa.string()), chunk.origin)
         if column.name in optional and column.name not in chunk
@@ -103,6 +124,15 @@ def as_text(values: pa.Array) -> pa.Array:
     if (pc.max(pc.binary_length(text)).as_py() or 0) > MAX_CELL_BYTES:
         raise CellError("has a cell of over 1 MB, which is the limit.")
     return text
+
+
+def coded(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct cells as text, with "" for null, and each cell's place among them."""
+    values = single(values)
+    if not pa.types.is_integer(values.type):
+        values = as_text(values).fill_null("")
+    found = values.dictionary_encode(null_encoding="encode")
+    return as_text(found.dictionary).fill_null(""), found.indices.to_numpy()
 
 
 def present(values: pa.Array) -> pa.Array:
@@ -189,22 +219,24 @@ def _evaluate(expression: str, text: pa.Array, parameters: dict) -> pa.Array:
 
 
 def _tensor(text: pa.Array) -> tf.Tensor:
-    # Python objects are the only road from Arrow strings to TensorFlow: send each value once.
-    coded = text.fill_null("").dictionary_encode()
-    distinct = coded.dictionary.cast(pa.binary()).to_numpy(zero_copy_only=False)
-    return tf.gather(tf.constant(distinct, tf.string), coded.indices.to_numpy())
+    # Python objects are the only road from Arrow strings to TensorFlow.
+    return tf.constant(text.cast(pa.binary()).to_numpy(zero_copy_only=False), tf.string)
 
 
-def _padded(lists: pa.Array, max_items: int) -> tf.Tensor:
-    items = as_text(lists.flatten()).fill_null("")
-    rows = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
-    filled = pc.not_equal(items, "")
-    ragged = tf.RaggedTensor.from_value_rowids(
-        _tensor(items.filter(filled)),
-        rows[filled.to_numpy(zero_copy_only=False)],
-        len(lists),
-        validate=False,
-    )
-    if (pc.max(pc.list_value_length(lists)).as_py() or 0) > max_items:
-        ragged = ragged[:, -max_items:]
-    return ragged.to_tensor("")
+def _strings(distinct: pa.Array, places: np.ndarray, splits: np.ndarray) -> Strings:
+    return Strings(_tensor(distinct), tf.constant(places), tf.constant(splits, tf.int32))
+
+
+def _items(lists: pa.Array, max_items: int) -> Strings:
+    """Each list's last `max_items` that are not empty."""
+    distinct, places = coded(lists.flatten())
+    splits = np.r_[0, np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy())]
+
+    def only(kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return places[kept], np.r_[0, np.cumsum(kept)][splits]
+
+    if (empty := distinct.index("").as_py()) >= 0:
+        places, splits = only(places != empty)
+    if (lengths := np.diff(splits)).max(initial=0) > max_items:
+        places, splits = only(np.repeat(splits[1:], lengths) - np.arange(len(places)) <= max_items)
+    return _strings(distinct, places, splits.astype(np.int32))

@@ -1,24 +1,23 @@
 """From a run's inputs to encoded rows: one pass to learn the schema, one to encode."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from mgtl_tf.data import sample
-from mgtl_tf.data.cells import read_raw
 from mgtl_tf.data.encoder import Encoder
-from mgtl_tf.data.fields import Items
 from mgtl_tf.data.inputs import Inputs
-from mgtl_tf.data.labels import DROPPED, Labels
+from mgtl_tf.data.labels import Labels
+from mgtl_tf.data.reader import Reader
 from mgtl_tf.data.sample import Sample
 from mgtl_tf.data.splits import Split
-from mgtl_tf.data.store import TARGET, Rows, Store
-from mgtl_tf.data.tables import Chunk, key
+from mgtl_tf.data.store import Rows, Store
+from mgtl_tf.data.tables import Chunk, Table, key
 from mgtl_tf.errors import UserError
+from mgtl_tf.workers import ALONE, Workers
 
 EXAMPLE_ROWS = 20_000
 
@@ -47,21 +46,22 @@ class Data:
         return Rows.join([rows for _, rows in self.examples])
 
 
-def prepare(inputs: Inputs, fit_encoder: Callable[[Sample], Encoder], folder: Path) -> Data:
-    """The target is held in memory; the sources only pass through it."""
-    labels = Labels()
+def prepare(
+    inputs: Inputs,
+    fit_encoder: Callable[[Sample], Encoder],
+    folder: Path,
+    workers: Workers = ALONE,
+) -> Data:
+    """The target is held in memory. The sources only pass through it, each worker's own share."""
+    labels, sources = Labels(), inputs.shares(workers)
     train, validation, test = _split_target(inputs, labels)
     target_sample, target_rows = sample.draw(train)
-    drawn = [sample.draw(source.chunks(), len(inputs.sources)) for source in inputs.sources]
+    drawn = [_draw(source, len(sources), labels, workers) for source in sources]
     source_sample = [chunk for chunks, _ in drawn for chunk in chunks]
     source_rows = sum(rows for _, rows in drawn)
-    for source, (chunks, count) in zip(inputs.sources, drawn, strict=True):
-        if count == 0:
-            raise UserError(f"The source {source.name} has no rows.")
-        labels.read(chunks[0], Counter())
     sampled = sum(map(len, (*source_sample, *target_sample))) / (source_rows + target_rows)
     encoder = fit_encoder(Sample(source_sample, target_sample, sampled))
-    reader = _Reader(encoder, labels)
+    reader = Reader(encoder, labels)
     layout, names = encoder.layout, [column.name for column in encoder.columns]
 
     test_chunks = [reader.labelled(chunk, "test")[0] for chunk in test]
@@ -70,14 +70,13 @@ def prepare(inputs: Inputs, fit_encoder: Callable[[Sample], Encoder], folder: Pa
     _need_both_classes("validation", validation_rows)
     _need_both_classes("test", test_rows)
 
-    def store(name: str, rows: int) -> Store:
-        return Store(folder / name, sum(layout.slots), layout.table_size, rows)
-
-    target, pooled = store("target", target_rows), store("source", source_rows)
+    target, pooled = (
+        Store(folder / name, sum(layout.slots), layout.table_size) for name in ("target", "source")
+    )
     for rows in reader.read(train, "target"):
         target.append(rows)
     examples, target_only = [], set()
-    for domain, (source, (chunks, _)) in enumerate(zip(inputs.sources, drawn, strict=True), 1):
+    for domain, (source, (chunks, _)) in enumerate(zip(sources, drawn, strict=True), 1):
         lacking = [name for name in names if not any(name in chunk for chunk in chunks)]
         if len(lacking) == len(names):
             raise UserError(f"The source {source.name} shares no feature column with the target.")
@@ -88,6 +87,9 @@ def prepare(inputs: Inputs, fit_encoder: Callable[[Sample], Encoder], folder: Pa
         for chunk in chunks:
             chunk = reader.labelled(chunk.take(np.arange(0, len(chunk), stride)))[0]
             examples += [(chunk, rows) for rows in reader.read([chunk], None, domain, lacking)]
+    pooled.count_all(workers)
+    if len(pooled) and not pooled.own_rows:
+        raise UserError("This worker's share of the source has no labelled row. Use fewer workers.")
     for role, stored in (("source", pooled), ("target", target)):
         is_unlabelled_target = stored is target and len(target) and not target.weight
         if not 0 < stored.positive_weight < stored.weight and not is_unlabelled_target:
@@ -106,8 +108,18 @@ def prepare(inputs: Inputs, fit_encoder: Callable[[Sample], Encoder], folder: Pa
         examples,
         source_only=[name for k, name in in_source.items() if k not in in_target],
         target_only=sorted(target_only),
-        notes=list(reader.notes()),
+        notes=list(reader.notes(workers)),
     )
+
+
+def _draw(source: Table, sources: int, labels: Labels, workers: Workers) -> tuple[list[Chunk], int]:
+    """A sample of a source from all its shares, and its number of rows."""
+    drawn = workers.gather(sample.draw(source.chunks(), sources * workers.count))
+    chunks, rows = [chunk for own, _ in drawn for chunk in own], sum(rows for _, rows in drawn)
+    if rows == 0:
+        raise UserError(f"The source {source.name} has no rows.")
+    labels.read(chunks[0], Counter())
+    return chunks, rows
 
 
 def _split_target(inputs: Inputs, labels: Labels) -> list[list[Chunk]]:
@@ -132,77 +144,3 @@ def _need_both_classes(role: str, rows: Rows) -> None:
             f"The target's {role} rows hold {counts[0]} positives and {counts[1]} negatives, and "
             f"need both classes. Give more target rows, raise Split.share, or pass --{role}."
         )
-
-
-class _Reader:
-    """Encodes chunks, and counts what the user should hear of. Test rows must come first."""
-
-    def __init__(self, encoder: Encoder, labels: Labels) -> None:
-        self.encoder, self.labels = encoder, labels
-        self.dropped: dict[str | None, Counter[str]] = {}
-        self.cut: Counter[str] = Counter()
-        self.unlabelled = 0
-        self.test_prints = np.empty(0, np.uint64)
-        self.repeated = {"source": np.empty(0, np.uint64), "target": np.empty(0, np.uint64)}
-        specs = {column.name: column.spec for column in encoder.columns}
-        self._encode = tf.function(self._ids_and_checks, input_signature=[specs], autograph=False)
-
-    def labelled(self, chunk: Chunk, role: str | None = None) -> tuple[Chunk, np.ndarray]:
-        tally = self.dropped.setdefault(role, Counter())
-        label = self.labels.read(chunk, tally, keep_unlabelled=role == "target")
-        kept = np.flatnonzero(label != DROPPED)
-        return chunk if len(kept) == len(chunk) else chunk.take(kept), label[kept]
-
-    def read(
-        self,
-        chunks: Iterable[Chunk],
-        role: str | None,
-        domain: int = TARGET,
-        optional: Sequence[str] = (),
-    ) -> Iterator[Rows]:
-        for chunk in chunks:
-            chunk, label = self.labelled(chunk, role)
-            ids, prints, cut = self._encode(read_raw(chunk, self.encoder.columns, optional))
-            if role:
-                self.cut.update({name: int(count) for name, count in cut.items()})
-                self._track_repeats(role, prints.numpy().view(np.uint64)[:, 0])
-            self.unlabelled += int(np.isnan(label).sum())
-            weight = self.labels.weights(chunk) * ~np.isnan(label)
-            domains = np.full(len(chunk), domain, np.int32)
-            yield Rows(ids.numpy(), np.nan_to_num(label), weight, domains)
-
-    def _ids_and_checks(self, raw: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor, dict]:
-        columns = [tf.strings.reduce_join(v, 1) if v.shape.rank == 2 else v for v in raw.values()]
-        prints = tf.fingerprint(tf.stack([tf.fingerprint(values) for values in columns], 1))
-        cut = {
-            field.column: tf.math.count_nonzero(
-                field.split(raw[field.column]).row_lengths() > field.slots
-            )
-            for field in self.encoder.fields
-            if isinstance(field, Items) and raw[field.column].shape.rank == 1
-        }
-        return self.encoder(raw), prints, cut
-
-    def _track_repeats(self, role: str, prints: np.ndarray) -> None:
-        if role == "test":
-            self.test_prints = np.r_[self.test_prints, prints]
-        elif role in self.repeated:
-            repeats = np.intersect1d(prints, self.test_prints)
-            self.repeated[role] = np.union1d(self.repeated[role], repeats)
-
-    def notes(self) -> Iterator[str]:
-        for role, tally in self.dropped.items():
-            if role and tally:
-                reasons = ", ".join(f"{count:,} with {value}" for value, count in tally.items())
-                yield f"Dropped {tally.total():,} {role} rows by their label: {reasons}."
-        if self.unlabelled:
-            yield f"{self.unlabelled:,} target rows have no label; only their features are used."
-        for field_ in self.encoder.fields:
-            if count := self.cut[field_.column]:
-                yield f"Cut {field_.column!r} to its first {field_.slots} tokens in {count:,} rows."
-        for role, repeats in self.repeated.items():
-            if count := int(np.isin(self.test_prints, repeats).sum()):
-                yield (
-                    f"{count:,} of {len(self.test_prints):,} test rows also occur in the {role}'s "
-                    "training rows, which can flatter the test figures."
-                )

@@ -1,7 +1,7 @@
 """A run's columns and fields: everything between a file's rows and a network's input."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.cells import Column, read_raw
+from mgtl_tf.data.cells import Column, Raw, read_raw
 from mgtl_tf.data.fields import PAD, Buckets, Category, Clock, Dates, Field, Items, Match, Words
 from mgtl_tf.data.layout import Layout
 from mgtl_tf.data.tables import Chunk
@@ -41,8 +41,8 @@ class Encoder:
     def lookups(self) -> list[Category]:
         return [field for field in self.fields if isinstance(field, Category)]
 
-    def __call__(self, raw: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        """One raw tensor per column → ids of shape [rows, slots]."""
+    def __call__(self, raw: Raw) -> tf.Tensor:
+        """Raw columns → ids of shape [rows, slots]."""
         ids = tf.concat([field.ids(raw) for field in self.fields], 1)
         return tf.where(ids == PAD, 0, ids + self.layout.offsets[self.layout.field_of_slot])
 

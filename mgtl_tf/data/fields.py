@@ -3,18 +3,18 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.cells import MISSING
+from mgtl_tf.data.cells import MISSING, Raw
+from mgtl_tf.data.strings import Strings
 
-Raw = Mapping[str, tf.Tensor]  # by column
 PAD = -1
 MISSING_PATTERN = f"(?i)^({'|'.join(map(re.escape, MISSING))})$"
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -130,23 +130,30 @@ class Category(Field):
             return tf.lookup.StaticHashTable(pairs, default_value=PAD)
 
     def ids(self, raw: Raw) -> tf.Tensor:
-        return self._look_up(raw[self.column])[:, None]
+        cells = raw[self.column]
+        return tf.gather(self._look_up(cells.distinct), cells.places[:, None])
 
-    def _look_up(self, values: tf.Tensor) -> tf.Tensor:
-        distinct, places = tf.unique(values)
+    def _look_up(self, distinct: tf.Tensor) -> tf.Tensor:
         distinct = self.normal(distinct)
         hashed = tf.cast(tf.strings.to_hash_bucket_fast(distinct, self.hash_buckets), tf.int32)
         exact = self.table.lookup(distinct)
-        return tf.gather(tf.where(exact == PAD, 1 + hashed, exact), places)
+        return tf.where(exact == PAD, 1 + hashed, exact)
 
     def normal(self, values: tf.Tensor) -> tf.Tensor:
         """One spelling per value: `42.0` is `42`, and `NA` is missing."""
+        # Most ids need no mending, which one match can tell in a fraction of the time.
+        letters = "a-z" if self.fold_case else "a-zA-Z"
+        is_plain = tf.strings.regex_full_match(values, rf"[{letters}_-]*\d[{letters}\d_-]*")
+        others = tf.where(~is_plain)
+        return tf.tensor_scatter_nd_update(values, others, self._mend(tf.gather_nd(values, others)))
+
+    def _mend(self, values: tf.Tensor) -> tf.Tensor:
         values = tf.strings.strip(tf.strings.regex_replace(values, r"\p{Z}+", " "))
         values = tf.strings.lower(values, "utf-8") if self.fold_case else values
         values = tf.strings.regex_replace(values, r"^(-?\d+)\.0+$", r"\1")
         return tf.strings.regex_replace(values, MISSING_PATTERN, "")
 
-    def split(self, raw: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
+    def split(self, raw: Any) -> Strings:
         """What gets looked up."""
         return raw
 
@@ -162,17 +169,11 @@ class Items(Category):
 
     slots: int = 1
 
-    def split(self, raw: tf.Tensor) -> tf.RaggedTensor:
-        return tf.ragged.boolean_mask(raw, raw != "")
+    keeps_last = True
 
     def ids(self, raw: Raw) -> tf.Tensor:
-        items = self.cut(self.split(raw[self.column]))
-        return items.with_values(self._look_up(items.values)).to_tensor(
-            PAD, shape=[None, self.slots]
-        )
-
-    def cut(self, items: tf.RaggedTensor) -> tf.RaggedTensor:
-        return items[:, -self.slots :]
+        items = self.split(raw[self.column])
+        return items.padded(self._look_up(items.distinct), self.slots, PAD, self.keeps_last)
 
 
 @dataclass
@@ -194,13 +195,12 @@ class Match(Field):
         return 3
 
     def ids(self, raw: Raw) -> tf.Tensor:
-        own, items = raw[self.column], Items(self.list_column, [], 1, True, self.max_items)
-        listed = items.cut(items.split(raw[self.list_column]))
-        distinct, places = tf.unique(tf.concat([own, listed.values], 0))
-        codes = tf.gather(tf.unique(items.normal(distinct)).idx, places)
-        rows, row = tf.size(own), listed.value_rowids()
-        equal = tf.cast(codes[rows:] == tf.gather(codes, row), tf.int32)
-        return 1 + tf.minimum(tf.math.unsorted_segment_sum(equal, row, rows), 1)[:, None]
+        own, items = raw[self.column], raw[self.list_column]
+        both = Category("", [], 1, True).normal(tf.concat([own.distinct, items.distinct], 0))
+        own_codes, codes = tf.split(tf.unique(both).idx, [tf.size(own.distinct), -1])
+        listed = items.padded(codes, self.max_items, PAD, last=True)
+        is_listed = tf.reduce_any(listed == tf.gather(own_codes, own.places[:, None]), 1)
+        return 1 + tf.cast(is_listed, tf.int32)[:, None]
 
     def describe(self, id: int) -> str:
         return "yes" if id == 2 else "no"
@@ -210,7 +210,9 @@ class Match(Field):
 class Words(Items):
     """A sentence, of which the first `slots` tokens count."""
 
-    def split(self, raw: tf.Tensor) -> tf.RaggedTensor:
+    keeps_last = False
+
+    def split(self, raw: Any) -> Strings:
         """Lower-case words and marks, as GloVe has them; characters in unspaced scripts."""
         text = tf.strings.lower(raw, "utf-8")
         for pattern, rewrite in (
@@ -221,10 +223,8 @@ class Words(Items):
             (r" ' (s|re|ve|ll|d|m)\b", r" '\1"),
         ):
             text = tf.strings.regex_replace(text, pattern, rewrite)
-        return tf.strings.split(text)
+        tokens = tf.strings.split(text)
+        return Strings.of_items(tokens.values, tokens.row_splits)
 
     def normal(self, values: tf.Tensor) -> tf.Tensor:
         return values
-
-    def cut(self, items: tf.RaggedTensor) -> tf.RaggedTensor:
-        return items[:, : self.slots]

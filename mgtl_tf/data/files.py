@@ -1,5 +1,6 @@
 """Files, globs and folders as a table."""
 
+import copy
 import glob
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,7 @@ from mgtl_tf.data.tables import CHUNK_ROWS, UNTYPED, Chunk, Table, key, quoted, 
 from mgtl_tf.data.tfrecord import read_tfrecord
 from mgtl_tf.errors import UserError
 
+UNEVEN_SHARES = 1.1  # the most by which one worker's bytes may exceed another's
 FORMATS = {
     "parquet": (".parquet", ".pq"),
     "delimited": (".csv", ".tsv", ".txt", ".tab"),
@@ -98,6 +100,20 @@ class Files(Table):
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
+
+    def share(self, index: int, count: int) -> Table:
+        """Whole files if they can be dealt evenly, and then nobody opens another's. A step takes
+        as many rows from each share, so the rows of a small one would count for too much."""
+        sizes, loads, own = {path: path.stat().st_size for path in self.paths}, [0] * count, set()
+        for path in sorted(self.paths, key=lambda path: -sizes[path]):
+            lightest = loads.index(min(loads))
+            loads[lightest] += sizes[path]
+            own |= {path} if lightest == index else set()
+        if not 0 < max(loads) <= UNEVEN_SHARES * min(loads):
+            return super().share(index, count)
+        dealt = copy.copy(self)
+        dealt.paths = [path for path in self.paths if path in own]
+        return dealt
 
 
 def _read_parquet(path: Path) -> Iterator[pa.RecordBatch | pa.Table]:

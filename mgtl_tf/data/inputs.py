@@ -11,6 +11,7 @@ from mgtl_tf.data import simulator
 from mgtl_tf.data.files import Files
 from mgtl_tf.data.tables import Chunk, Frame, Table
 from mgtl_tf.errors import UserError
+from mgtl_tf.workers import Workers
 
 
 def as_table(given: Any, role: str) -> Table:
@@ -38,6 +39,9 @@ class Filtered(Table):
     def fingerprint(self) -> str:
         return self.table.fingerprint()
 
+    def share(self, index: int, count: int) -> Table:
+        return Filtered(self.table.share(index, count), self.condition)
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -46,10 +50,15 @@ class Inputs:
     validation: Table | None = None
     test: Table | None = None
 
-    def fingerprints(self) -> dict[str, str]:
-        tables = {f"source {n}": table for n, table in enumerate(self.sources, 1)}
+    def shares(self, workers: Workers) -> list[Table]:
+        """This worker's part of each source."""
+        return [source.share(workers.index, workers.count) for source in self.sources]
+
+    def fingerprints(self, workers: Workers) -> dict[str, str]:
+        shares = enumerate(self.shares(workers), 1)
+        prints = {f"source {n}": " ".join(workers.gather(one.fingerprint())) for n, one in shares}
         held_out = {"target": self.target, "validation": self.validation, "test": self.test}
-        return {role: table.fingerprint() for role, table in (tables | held_out).items() if table}
+        return prints | {role: table.fingerprint() for role, table in held_out.items() if table}
 
 
 @gin.configurable

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
 from mgtl_tf.data.cells import Column
 from mgtl_tf.data.tables import Chunk
 
 MAX_ROWS = 400_000
 MAX_CELLS = 16_000_000
+MAX_BYTES = 512 << 20  # for rows with long lists or texts
 
 
 def draw(chunks: Iterable[Chunk], tables: int = 1) -> tuple[list[Chunk], int]:
@@ -22,14 +23,17 @@ def draw(chunks: Iterable[Chunk], tables: int = 1) -> tuple[list[Chunk], int]:
     """
     rng = np.random.default_rng(0)
     held: list[tuple[Chunk, np.ndarray]] = []
-    total, bar, limit = 0, 1.0, MAX_ROWS // tables
+    total, size, kept, bar, limit = 0, 0, 0, 1.0, MAX_ROWS // tables
     for chunk in chunks:
-        total += len(chunk)
+        total, size = total + len(chunk), size + chunk.table.nbytes
+        if size > MAX_BYTES // tables:
+            limit = min(limit, MAX_BYTES // tables * total // size)
         limit = min(limit, MAX_CELLS // tables // max(len(chunk.names), 1))
         held.append(_under(bar, chunk, rng.random(len(chunk))))
-        if sum(len(part) for part, _ in held) > 1.25 * limit:
-            held, bar = _trim(held, limit)
-    return [chunk for chunk, _ in _trim(held, limit)[0]], total
+        kept += len(held[-1][0]) + 1  # an empty part costs something too
+        if kept > 1.25 * limit:
+            (held, bar), kept = _trim(held, limit, bar), limit
+    return [chunk for chunk, _ in _trim(held, limit, bar)[0]], total
 
 
 def _under(bar: float, chunk: Chunk, draws: np.ndarray) -> tuple[Chunk, np.ndarray]:
@@ -37,9 +41,9 @@ def _under(bar: float, chunk: Chunk, draws: np.ndarray) -> tuple[Chunk, np.ndarr
 
 
 def _trim(
-    held: Sequence[tuple[Chunk, np.ndarray]], limit: int
+    held: Sequence[tuple[Chunk, np.ndarray]], limit: int, bar: float
 ) -> tuple[list[tuple[Chunk, np.ndarray]], float]:
-    draws = np.concatenate([np.ones(limit + 1), *(draws for _, draws in held)])
+    draws = np.concatenate([np.full(limit + 1, bar), *(draws for _, draws in held)])
     bar = float(np.partition(draws, limit)[limit])
     by_origin: dict[str, list[tuple[Chunk, np.ndarray]]] = {}
     for part in held:
@@ -59,6 +63,6 @@ class Sample:
     target: Sequence[Chunk]
     share: float  # of all training rows
 
-    def read(self, column: Column) -> list[tf.Tensor]:
+    def read(self, column: Column) -> list[Any]:
         chunks = (*self.target, *self.source)
         return [column.read(chunk) for chunk in chunks if column.name in chunk]

@@ -96,13 +96,16 @@ class _Evidence:
         self.name = name
         self.example_dtype: str | None = None
         self.has_lists = self.has_strings = self.has_numbers = self.has_times = False
-        by_origin: dict[str, list[pa.Array]] = {}
+        texts, counts = [], []
         for chunk in chunks:
-            values = self._note_type(chunk)
-            by_origin.setdefault(chunk.origin, []).append(cells.present(values).drop_null())
-        self.by_origin = {origin: pa.concat_arrays(parts) for origin, parts in by_origin.items()}
-        counted = pa.concat_arrays(list(self.by_origin.values())).value_counts()
-        self.distinct, self.counts = counted.field("values"), counted.field("counts").to_numpy()
+            distinct, places = cells.coded(self._note_type(chunk))
+            text = cells.present(distinct)
+            texts.append(text.drop_null())
+            counts.append(np.bincount(places)[text.is_valid().to_numpy(zero_copy_only=False)])
+        # Each chunk's distinct values, how often it has them, and the number of its file.
+        self.distinct, self.counts = pa.concat_arrays(texts), np.concatenate(counts)
+        files = np.unique([chunk.origin for chunk in chunks], return_inverse=True)[1]
+        self.files = np.repeat(files, [len(text) for text in texts])
 
     def _note_type(self, chunk: Chunk) -> pa.Array:
         values = chunk.column(self.name)
@@ -120,8 +123,11 @@ class _Evidence:
         return values
 
     def share(self, pattern: str) -> float:
-        matches = pc.match_substring_regex(self.distinct, pattern).to_numpy(zero_copy_only=False)
-        return float(self.counts[matches].sum() / max(self.counts.sum(), 1))
+        return float(self._matching(pattern).sum() / max(self.counts.sum(), 1))
+
+    def _matching(self, pattern: str) -> np.ndarray:
+        matches = pc.match_substring_regex(self.distinct, pattern)
+        return self.counts * matches.to_numpy(zero_copy_only=False)
 
     def separator(self) -> str | None:
         best = max("|^", key=lambda mark: self.share(re.escape(mark)))
@@ -152,11 +158,10 @@ class _Evidence:
             is_time = TIME_NAME.search(key(self.name)) and len(in_era) and in_era.all()
             return "timestamp" if is_time else "number"
         # Numbers in one place and words in another: `read` will name the file and the cell.
-        shares = [
-            pc.mean(pc.match_substring_regex(text, cells.NUMBER)).as_py()
-            for text in self.by_origin.values()
-            if len(text)
-        ]
+        filled = np.bincount(self.files, self.counts)
+        shares = (
+            np.bincount(self.files, self._matching(cells.NUMBER))[filled > 0] / filled[filled > 0]
+        )
         split_by_file = 1 in shares and min(shares) < 0.5
         few = max(STRAY_SHARE, min(3.5 / max(self.counts.sum(), 1), 0.2))
         stray = numeric > 1 - few or fractional

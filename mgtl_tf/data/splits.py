@@ -57,5 +57,6 @@ class Split:
 
 def read_groups(chunks: Sequence[Chunk], name: str) -> np.ndarray:
     """Each row's group, numbered from 0."""
-    values = tf.concat([Column(name, "category").read(chunk) for chunk in chunks], 0)
+    read = (Column(name, "category").read(chunk) for chunk in chunks)
+    values = tf.concat([tf.gather(cells.distinct, cells.places) for cells in read], 0)
     return tf.unique(Category(name, [], 1, fold_case=False).normal(values)).idx.numpy()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from mgtl_tf.errors import UserError, suggest
@@ -101,6 +102,24 @@ class Table(ABC):
             for batch in chunk.table.to_batches():
                 digest.update(batch.serialize())
         return digest.hexdigest()
+
+    def share(self, index: int, count: int) -> "Table":
+        """One of `count` disjoint parts of about equal size."""
+        return EveryNth(self, index, count) if count > 1 else self
+
+
+class EveryNth(Table):
+    def __init__(self, table: Table, first: int, step: int) -> None:
+        self.name, self.table, self.first, self.step = table.name, table, first, step
+
+    def chunks(self) -> Iterator[Chunk]:
+        passed = 0
+        for chunk in self.table.chunks():
+            yield chunk.take(np.arange((self.first - passed) % self.step, len(chunk), self.step))
+            passed += len(chunk)
+
+    def fingerprint(self) -> str:
+        return self.table.fingerprint()
 
 
 class Frame(Table):

@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import gin
 import numpy as np
@@ -16,13 +17,14 @@ from mgtl_tf.data.sample import Sample
 from mgtl_tf.data.schema import is_id_name
 
 
-def count_values(field: Category, raws: Sequence[tf.Tensor]) -> Counter[str]:
+def count_values(field: Category, raws: Sequence[Any]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for raw in raws:
-        values = field.split(raw)
-        distinct, _, repeats = tf.unique_with_counts(getattr(values, "values", values))
-        for value, count in zip(field.normal(distinct).numpy(), repeats.numpy(), strict=True):
-            counts[value.decode()] += int(count)
+        distinct, places, _ = field.split(raw)
+        repeats = np.bincount(places.numpy(), minlength=len(distinct)).tolist()
+        for value, count in zip(field.normal(distinct).numpy(), repeats, strict=True):
+            if count:
+                counts[value.decode()] += count
     del counts[""]
     return counts
 

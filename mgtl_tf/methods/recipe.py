@@ -19,6 +19,10 @@ class Schedule:
     patience: int = 0  # validations without a new best
     averaging: float = 0.0
 
+    @property
+    def steps(self) -> int:
+        return self.episodes * self.episode_length
+
 
 @gin.configurable
 @dataclass(frozen=True)

@@ -73,9 +73,9 @@ def first_look(method: Method, model: TransferModel) -> Phase:
 class Restartable(Method):
     """A method that scores source rows, and trains a fresh model on those it keeps."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, restarts: bool = True) -> None:
         super().__init__(setup)
-        self._start = tuple(variable.numpy() for variable in self.model.variables)
+        self._start = tuple(variable.numpy() for variable in self.model.variables if restarts)
 
     def restart(self) -> None:
         """Back to the first weights, with the embeddings' priors set for the rows now kept."""

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.models.layers import Embedded, Layer, Mlp, dense
+from mgtl_tf.models.pooling import pooled_mean
 
 
 class WordEmbeddings(Layer):
@@ -46,13 +47,37 @@ class Sentences:
 
     def grid(self, per_word: tf.Tensor) -> tf.Tensor:
         """[words, width] → [rows, longest, width], with zeros as padding."""
-        return tf.gather(tf.pad(per_word, [[1, 0], [0, 0]]), self.places + 1)
+
+        @tf.custom_gradient
+        def spread(values: tf.Tensor) -> tuple:
+            def gradient(upstream: tf.Tensor) -> tf.Tensor:  # which skips the padding
+                return tf.math.unsorted_segment_sum(upstream, self.places, tf.shape(values)[0])
+
+            return rows_or_zeros(values, self.places), gradient
+
+        return spread(per_word)
 
     def flat(self, grid: tf.Tensor) -> tf.Tensor:
-        return tf.gather_nd(grid, self.cells)
+        """[rows, longest, width] → [tokens, width]."""
+
+        @tf.custom_gradient
+        def pack(values: tf.Tensor) -> tuple:
+            def gradient(upstream: tf.Tensor) -> tf.Tensor:  # gathering beats scattering
+                numbers = tf.range(1, tf.size(self.row) + 1)
+                shape = tf.shape(self.places, tf.int64)
+                return rows_or_zeros(upstream, tf.scatter_nd(self.cells, numbers, shape) - 1)
+
+            return tf.gather_nd(values, self.cells), gradient
+
+        return pack(grid)
 
     def sum(self, flat: tf.Tensor) -> tf.Tensor:
         return tf.math.unsorted_segment_sum(flat, self.row, self.count)
+
+
+def rows_or_zeros(values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
+    """Zeros where the place is -1."""
+    return tf.gather(tf.concat([tf.zeros([1, values.shape[-1]]), values], 0), places + 1)
 
 
 def sides(embedded: Embedded) -> tuple[Sentences, Sentences]:
@@ -83,10 +108,7 @@ class PairScorer(Layer):
 
     def _means(self, embedded: Embedded) -> tf.Tensor:
         vectors = embedded["vectors"]
-        means = [
-            tf.sparse.segment_mean(vectors, side.word, side.row, num_segments=side.count)
-            for side in sides(embedded)
-        ]
+        means = [pooled_mean(vectors, side.word, side.row, side.count) for side in sides(embedded)]
         return tf.concat(means, 1)
 
 

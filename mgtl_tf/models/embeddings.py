@@ -2,13 +2,16 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.data.layout import Layout
+from mgtl_tf.models.frozen import is_frozen, precomputed
 from mgtl_tf.models.layers import Embedded, Layer
+from mgtl_tf.models.pooling import pooled_mean, pooled_sum
 
 # Folding trades `width` multiply-adds per unit for one addition from memory, which pays only
 # for wide embeddings, and for fields with far fewer ids than a batch has rows.
@@ -50,6 +53,11 @@ class FieldEmbeddings(Layer):
         super().__init__()
         self.layout, self.width = layout, width = shape.layout, shape.width
         self.pooled, self.folded = shape.pooled, shape.folded
+        # Each folded field has `_most` places in the grid, and an id's is `_shifts` away.
+        self._most = int(np.take(layout.sizes, self.folded).max(initial=0))
+        self._shifts = np.int32(
+            np.arange(len(self.folded)) * self._most - layout.offsets[self.folded]
+        )
         spread = 0.6 / width**0.5  # at width 128, what Keras starts with
         initializer = keras.initializers.RandomUniform(-spread, spread)
         self.table = self.add_weight((layout.table_size, width), initializer, name="table")
@@ -65,11 +73,23 @@ class FieldEmbeddings(Layer):
         layout, rows = self.layout, tf.shape(ids)[0]
         slots = np.flatnonzero(np.isin(layout.field_of_slot, self.pooled))
         pooled_ids = tf.gather(ids, slots, axis=1) if len(self.folded) else ids
-        cells = tf.where(pooled_ids > 0)
-        distinct, places, uses = tf.unique_with_counts(tf.gather_nd(pooled_ids, cells))
+        pooled_ids = tf.reshape(pooled_ids, [-1])
+        cells = tf.cast(tf.where(pooled_ids > 0)[:, 0], tf.int32)
+        folded_ids = tf.gather(ids, np.searchsorted(layout.field_of_slot, self.folded), axis=1)
+        look_up = self._whole_table if is_frozen() else partial(self._distinct, training, rows)
+        vectors, places, embedded = look_up(tf.gather(pooled_ids, cells), folded_ids)
+        field = np.searchsorted(self.pooled, layout.field_of_slot[slots]).astype(np.int32)
+        segments = tf.reshape(tf.range(rows)[:, None] * len(self.pooled) + field, [-1])
+        means = pooled_mean(vectors, places, tf.gather(segments, cells), rows * len(self.pooled))
+        return embedded | {"pooled": tf.reshape(means, [rows, len(self.pooled) * self.width])}
+
+    def _distinct(
+        self, training: bool, rows: tf.Tensor, ids: tf.Tensor, folded_ids: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, Embedded]:
+        """The vectors that `ids` need, each id's place among them, and the rest of `Embedded`."""
+        distinct, places, uses = tf.unique_with_counts(ids)
         pooled_count = tf.size(distinct)
         if len(self.folded):
-            folded_ids = tf.gather(ids, np.searchsorted(layout.field_of_slot, self.folded), axis=1)
             small, _, small_uses = tf.unique_with_counts(tf.reshape(folded_ids, [-1]))
             distinct, uses = tf.concat([distinct, small], 0), tf.concat([uses, small_uses], 0)
         vectors, embedded = tf.gather(self.table.value, distinct), {}
@@ -79,14 +99,32 @@ class FieldEmbeddings(Layer):
             vectors += self.curves(distinct)
         if len(self.folded):
             vectors, small_vectors = tf.split(vectors, [pooled_count, -1])
-            embedded |= self._for_folding(folded_ids, small, small_vectors)
-        row, slot = tf.unstack(tf.cast(cells, tf.int32), 2, axis=1)
-        field = np.searchsorted(self.pooled, layout.field_of_slot[slots]).astype(np.int32)
-        segments = row * len(self.pooled) + tf.gather(field, slot)
-        means = tf.sparse.segment_mean(
-            vectors, places, segments, num_segments=rows * len(self.pooled)
+            embedded["folded_vectors"] = self._grid(small, small_vectors)
+            embedded["folded_ids"] = folded_ids + self._shifts
+        return vectors, places, embedded
+
+    def _whole_table(
+        self, ids: tf.Tensor, folded_ids: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, Embedded]:
+        """The same for an export, whose table has the curves added in."""
+        layout, embedded = self.layout, {}
+
+        def vectors(every: np.ndarray) -> tf.Tensor:
+            plain = tf.gather(self.table.value, every)
+            return plain + self.curves(tf.constant(every)) if self.curves else plain
+
+        every = np.arange(layout.table_size, dtype=np.int32)
+        parts = np.split(every, range(1 << 16, len(every), 1 << 16))
+        table = precomputed(
+            (self, "table"), lambda: tf.concat([vectors(part) for part in parts], 0)
         )
-        return embedded | {"pooled": tf.reshape(means, [rows, len(self.pooled) * self.width])}
+        if len(self.folded):
+            small = np.concatenate([every[layout.ids_of(field)] for field in self.folded.tolist()])
+            embedded["folded_vectors"] = precomputed(
+                (self, "grid"), lambda: self._grid(small, vectors(small))
+            )
+            embedded["folded_ids"] = folded_ids + self._shifts
+        return table, ids, embedded
 
     def expect(self, id_counts: np.ndarray) -> None:
         """Sets the priors for an epoch in which each id occurs this often."""
@@ -95,14 +133,11 @@ class FieldEmbeddings(Layer):
         if self.curves:
             self.curves.position.assign(_positions(self.layout, id_counts))
 
-    def _for_folding(self, ids: tf.Tensor, distinct: tf.Tensor, vectors: tf.Tensor) -> Embedded:
-        offsets = self.layout.offsets[self.folded]
-        fields, most = len(offsets), int(np.take(self.layout.sizes, self.folded).max())
-        shifts = np.arange(fields, dtype=np.int32) * most - offsets
-        places = distinct + tf.gather(shifts, tf.searchsorted(offsets, distinct, "right") - 1)
-        grid = tf.scatter_nd(places[:, None], vectors, [fields * most, self.width])
-        grid = tf.reshape(grid, [fields, most, self.width])
-        return {"folded_vectors": grid, "folded_ids": ids + shifts}
+    def _grid(self, ids: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
+        field = tf.searchsorted(self.layout.offsets[self.folded], ids, "right") - 1
+        places, fields = ids + tf.gather(self._shifts, field), len(self.folded)
+        grid = tf.math.unsorted_segment_sum(vectors, places, fields * self._most)
+        return tf.reshape(grid, [fields, self._most, self.width])
 
     def _norms(
         self, ids: tf.Tensor, uses: tf.Tensor, vectors: tf.Tensor, rows: tf.Tensor
@@ -139,9 +174,16 @@ class Curves(Layer):
         step = tf.minimum(tf.floor(along), self.knots - 1)
         field = tf.searchsorted(self.offsets, ids, "right") - 1
         corner = field * (self.knots + 1) + tf.cast(step, tf.int32)
-        low, high = tf.gather(corners, corner), tf.gather(corners, corner + 1)
-        on_curve = tf.cast(position != OFF_CURVE, tf.float32)[:, None]
-        return on_curve * (low + (along - step)[:, None] * (high - low))
+        # A point on the curve is a weighted sum of two corners: one sparse product for all.
+        on_curve = tf.where(position != OFF_CURVE)[:, 0]
+        corner, past = tf.gather(corner, on_curve), tf.gather(along - step, on_curve)
+        places = tf.cast(tf.concat([corner, corner + 1], 0), tf.int64)
+        weights = tf.SparseTensor(
+            tf.transpose(tf.stack([tf.tile(on_curve, [2]), places])),
+            tf.concat([1 - past, past], 0),
+            tf.cast([tf.size(ids), corners.shape[0]], tf.int64),
+        )
+        return tf.sparse.sparse_dense_matmul(weights, corners)
 
 
 def _positions(layout: Layout, id_counts: np.ndarray) -> np.ndarray:
@@ -184,12 +226,12 @@ class FirstLayer(Layer):
         total = tf.nn.bias_add(tf.matmul(embedded["pooled"], kernel), self.bias)
         if self.folded is not None:
             vectors, ids = embedded["folded_vectors"], embedded["folded_ids"]
-            per_id = tf.matmul(vectors * self.visible[1] if self.visible else vectors, self.folded)
-            rows, places = tf.shape(ids)[0], tf.reshape(ids, [-1])
-            total += tf.sparse.segment_sum(
-                tf.reshape(per_id, [-1, per_id.shape[-1]]),
-                places,
-                tf.range(tf.size(places)) // ids.shape[1],
-                num_segments=rows,
-            )
+
+            def per_id() -> tf.Tensor:
+                seen = vectors * self.visible[1] if self.visible else vectors
+                return tf.reshape(tf.matmul(seen, self.folded), [-1, total.shape[-1]])
+
+            places = tf.reshape(ids, [-1])
+            row = tf.range(tf.size(places)) // ids.shape[1]
+            total += pooled_sum(precomputed(self, per_id), places, row, tf.shape(ids)[0])
         return total

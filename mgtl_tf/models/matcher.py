@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.models.dam import Sentences, attention, sides
+from mgtl_tf.models.dam import Sentences, attention, rows_or_zeros, sides
 from mgtl_tf.models.layers import Embedded, Layer, Mlp
 
 MATCH_SIGNALS = 10
@@ -40,18 +40,37 @@ class MatchingAttention(Layer):
         same = tf.cast(a.places[:, :, None] == b.places[:, None], tf.float32) * a.mask[:, :, None]
         grids, pooled = [scores, cosine, same], []
         for side, other in ((a, b), (b, a)):
-            own = tf.gather(vectors, side.word)
             aligned = side.flat(tf.matmul(attention(grids[0], other), other.grid(vectors)))
-            words = tf.concat([own, aligned, own * aligned, tf.abs(own - aligned)], 1)
-            if training:
-                # One mask per sentence: drawing one per token costs as much as the layer.
-                mask = self.dropout(tf.ones([side.count, words.shape[1]]), training=True)
-                words *= tf.gather(mask, side.row)
             signals = side.flat(_match_signals(grids[1], grids[2], side.grid(rarity)[..., 0]))
-            compared = self.compare(tf.concat([words, 2 * signals], 1))
+            compared = self._compare(side, vectors, aligned, signals, training)
             pooled.append(_pool(side, self.in_context(_with_neighbours(side, compared))))
             grids = [tf.linalg.matrix_transpose(grid) for grid in grids]
         return self.aggregate(self.dropout(tf.concat(pooled, 1), training=training))
+
+    def _compare(
+        self,
+        side: Sentences,
+        vectors: tf.Tensor,
+        aligned: tf.Tensor,
+        signals: tf.Tensor,
+        training: bool,
+    ) -> tf.Tensor:
+        """`compare` on [a, β, a·β, |a−β|, 2·signals], a block at a time. Joining them would copy
+        every token's blocks twice, and work out a gradient for words that are frozen."""
+        (layer,), width = self.compare.hidden, vectors.shape[1]
+        *kernels, for_signals = tf.split(layer.kernel, [width] * 4 + [MATCH_SIGNALS])
+        own = tf.gather(vectors, side.word)
+        blocks = [own, aligned, own * aligned, tf.abs(own - aligned)]
+        terms = [tf.matmul(signals, 2 * for_signals)]
+        if training:
+            # One mask per sentence: drawing one per token costs as much as the layer.
+            masks = tf.split(self.dropout(tf.ones([side.count, 4 * width]), training=True), 4, 1)
+            blocks = [b * tf.gather(mask, side.row) for b, mask in zip(blocks, masks, strict=True)]
+        else:
+            terms.append(tf.gather(tf.matmul(vectors, kernels[0]), side.word))
+            del blocks[0], kernels[0]
+        terms += map(tf.matmul, blocks, kernels)
+        return tf.nn.relu(tf.nn.bias_add(tf.add_n(terms), layer.bias))
 
 
 def _match_signals(cosine: tf.Tensor, same: tf.Tensor, rarity: tf.Tensor) -> tf.Tensor:
@@ -69,12 +88,11 @@ def _match_signals(cosine: tf.Tensor, same: tf.Tensor, rarity: tf.Tensor) -> tf.
 
 def _with_neighbours(side: Sentences, flat: tf.Tensor) -> tf.Tensor:
     """Each token beside the one before and the one after it; zeros at a sentence's ends."""
-    rows, padded = tf.pad(side.row, [[1, 1]], constant_values=-1), tf.pad(flat, [[1, 1], [0, 0]])
-    beside = [
-        padded[shift] * tf.cast(rows[shift] == side.row, tf.float32)[:, None]
-        for shift in (slice(None, -2), slice(2, None))
-    ]
-    return tf.concat([flat, *beside], 1)
+    rows, token = tf.pad(side.row, [[1, 1]], constant_values=-1), tf.range(tf.size(side.row))
+    before = tf.where(rows[:-2] == side.row, token - 1, -1)
+    after = tf.where(rows[2:] == side.row, token + 1, -1)
+    three = rows_or_zeros(flat, tf.stack([token, before, after], 1))
+    return tf.reshape(three, [-1, 3 * flat.shape[1]])
 
 
 def _pool(side: Sentences, flat: tf.Tensor) -> tf.Tensor:

@@ -20,10 +20,12 @@ from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Method
 from mgtl_tf.report import figures
 from mgtl_tf.runs import config
+from mgtl_tf.runs.console import describe
 from mgtl_tf.runs.fitting import build, fit
 from mgtl_tf.runs.folder import RunFolder
 from mgtl_tf.runs.settings import Settings, settings
-from mgtl_tf.runs.train import describe, fingerprint
+from mgtl_tf.runs.train import fingerprint
+from mgtl_tf.training.distribution import Cluster, configured_workers
 from mgtl_tf.training.metrics import differences
 
 
@@ -38,6 +40,8 @@ def compare(
     or seeds can be added later. There is no fallback here: each method stands for itself."""
     if not methods:
         raise UserError("Name at least one method in --methods.")
+    if configured_workers().count > 1 or Cluster().devices > 1:
+        raise UserError("compare runs on one device. Unset TF_CONFIG and Cluster.devices.")
     for name in methods:
         config.method_file(name)
     prints = fingerprint(base, inputs) | {"command": "compare"}

@@ -37,7 +37,7 @@ def _register() -> None:
     """Imports every configurable, so that a new method needs no entry anywhere."""
     gin.add_config_file_search_path(str(GIN_ROOT))
     for module in pkgutil.walk_packages([str(PACKAGE)], "mgtl_tf."):
-        if re.match(r"mgtl_tf\.(data|tasks|methods|report|runs)\.", module.name):
+        if re.match(r"mgtl_tf\.(data|tasks|methods|training|report|runs)\.", module.name):
             importlib.import_module(module.name)
 
 

@@ -14,6 +14,7 @@ from mgtl_tf.runs import config
 from mgtl_tf.runs.folder import RunFolder
 from mgtl_tf.serving import output as outputs
 from mgtl_tf.serving.scoring import Scorer
+from mgtl_tf.threads import map_ahead
 
 
 class Run:
@@ -65,7 +66,7 @@ class Run:
         return as_table(rows, role)
 
     def _score(self, scorer: Scorer, table: Table, output: str | Path | None) -> Any:
-        scored: Iterator[Chunk] = map(scorer.annotate, table.chunks())
+        scored: Iterator[Chunk] = map_ahead(scorer.annotate, table.chunks())
         if output is None:
             return pa.concat_tables(outputs.aligned(scored)).to_pandas()
         path = Path(output).expanduser()

@@ -15,6 +15,7 @@ from mgtl_tf.methods.base import Method, Setup
 from mgtl_tf.methods.recipe import Recipe
 from mgtl_tf.models.transfer import Networks
 from mgtl_tf.report.evidence import Evidence
+from mgtl_tf.training.distribution import Distribution
 from mgtl_tf.training.loop import Trainer, compile_score
 from mgtl_tf.training.metrics import Calibration, differences, evaluate
 from mgtl_tf.training.summaries import Summaries
@@ -30,9 +31,15 @@ def build(kind: type[Method], networks: Networks, data: Data, seed: int) -> Meth
 
 
 def fit(
-    method: Method, seed: int, summaries: Summaries | None = None, checkpoint: Path | None = None
+    method: Method,
+    seed: int,
+    summaries: Summaries | None = None,
+    checkpoint: Path | None = None,
+    distribution: Distribution | None = None,
 ) -> "Fitted":
-    trainer = Trainer(method, seed, summaries or Summaries(None, quiet=True), checkpoint)
+    """`method` has to be built in the scope of `distribution`."""
+    summaries = summaries or Summaries(None, quiet=True)
+    trainer = Trainer(method, seed, summaries, checkpoint, distribution)
     trainer.train()
     return Fitted(method, trainer)
 

@@ -35,7 +35,7 @@ class RunFolder:
     @classmethod
     def named_after(cls, prefix: str, fingerprints: Mapping[str, str]) -> "RunFolder":
         """The default: one folder per settings and data, so the same command finds its run."""
-        digest = hashlib.sha256(json.dumps([_settings(), fingerprints]).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps([own_settings(), fingerprints]).encode()).hexdigest()
         return cls(f"runs/{prefix}-{digest[:6]}")
 
     @classmethod
@@ -94,9 +94,11 @@ class RunFolder:
 
     def begin(self, fingerprints: Mapping[str, str]) -> str:
         """Records what this run is, and returns its whole config."""
-        given, text = _settings(), config.with_defaults()
+        given, text = own_settings(), config.with_defaults()
         if not self._has_work():
-            write_json(self._identity, {"given": given, "all": _settings(), "data": fingerprints})
+            write_json(
+                self._identity, {"given": given, "all": own_settings(), "data": fingerprints}
+            )
             write_text(self.config, text)
         return text
 
@@ -106,7 +108,7 @@ class RunFolder:
     def _check_same_run(self, fingerprints: Mapping[str, str]) -> None:
         if not self._has_work():
             return
-        stored, now = json.loads(self._identity.read_text()), _settings()
+        stored, now = json.loads(self._identity.read_text()), own_settings()
         before = stored["all"]
         changes = [
             f"{name} was {before.get(name, 'unset')} and is now {now.get(name, 'unset')}"
@@ -126,5 +128,6 @@ class RunFolder:
             )
 
 
-def _settings() -> dict[str, str]:
+def own_settings() -> dict[str, str]:
+    """The bindings that make a run what it is."""
     return {name: value for name, value in config.bindings().items() if name not in PLACES}

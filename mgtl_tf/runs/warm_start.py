@@ -17,7 +17,7 @@ def store(path: Path, encoder: Encoder, model: TransferModel) -> None:
     with publishing(path) as draft:
         draft.mkdir()
         encoder.save(draft / "encoder.json")
-        np.savez(draft / "weights.npz", *model.trainable_weights)
+        np.savez(draft / "weights.npz", *(weight.numpy() for weight in model.trainable_weights))
 
 
 class EarlierRun:

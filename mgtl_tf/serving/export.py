@@ -12,6 +12,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 from mgtl_tf.atomic import publishing
 from mgtl_tf.data.encoder import Encoder
 from mgtl_tf.data.tables import Chunk
+from mgtl_tf.models.frozen import Results, frozen
 from mgtl_tf.serving import signature
 from mgtl_tf.serving.scoring import DESCRIPTION, Scorer
 
@@ -29,10 +30,21 @@ def export(
     loaded again, it gives the rows in `check` the scores in `check`."""
     names, output = signature.input_names(encoder.columns), description["output"]
     specs = [tf.TensorSpec(c.spec.shape, c.spec.dtype, names[c.name]) for c in encoder.columns]
+    precomputed: Results = {}
+    with frozen(precomputed):
+        score(encoder.read(check[0])[:1])
+    raw_specs = [column.raw_spec for column in encoder.columns]
+
+    @tf.function(input_signature=tf.nest.flatten(raw_specs), autograph=False)
+    def from_raw(*values: tf.Tensor) -> tf.Tensor:
+        raw = tf.nest.pack_sequence_as(raw_specs, values)
+        with frozen(precomputed):
+            return score(encoder(dict(zip(names, raw, strict=True))))
 
     @tf.function(input_signature=specs, autograph=False)
     def from_columns(*values: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {output: score(encoder(dict(zip(names, values, strict=True))))}
+        sent = zip(encoder.columns, values, strict=True)
+        return {output: from_raw(*tf.nest.flatten([column.receive(v) for column, v in sent]))}
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")], autograph=False)
     def from_examples(examples: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -42,6 +54,7 @@ def export(
     # Only what the graph reads is tracked: no source head, optimizer or Keras object.
     module = tf.Module()
     module.weights = list(traced.variables)
+    module.from_raw = from_raw  # what `Scorer` runs
     module.tables = [field.table for field in encoder.lookups]
     signatures = {"serving_default": traced, "serving_examples": from_examples}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
@@ -52,7 +65,9 @@ def export(
         (draft / DESCRIPTION).write_text(json.dumps(stored, indent=2))
         _write_requests((draft / DESCRIPTION).parent, encoder)
         rows, expected = check
-        if not np.allclose(Scorer(draft).score(rows), expected, rtol=TOLERANCE, atol=TOLERANCE):
+        loaded = Scorer(draft)
+        served = loaded.serve(loaded.request(rows))
+        if not np.allclose(served, expected, rtol=TOLERANCE, atol=TOLERANCE):
             raise RuntimeError(f"The export for {path} disagrees with the trained model.")
 
 

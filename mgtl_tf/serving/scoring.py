@@ -16,7 +16,10 @@ BATCH_ROWS = 4096
 
 
 class Scorer:
-    """Runs an export, so files get the very scores that a server would give."""
+    """Runs an export, so files get the very scores that a server would give.
+
+    It enters after the signature's first step where it can, to spare repeating each string.
+    """
 
     def __init__(self, path: Path) -> None:
         try:
@@ -30,12 +33,22 @@ class Scorer:
         self.columns = {one["input"]: Column(**one["column"]) for one in description["inputs"]}
 
     def score(self, chunk: Chunk) -> np.ndarray:
-        raw = read_raw(chunk, list(self.columns.values()), self.optional)
-        serve, scores = self._model.signatures["serving_default"], [np.empty(0, np.float32)]
+        if not hasattr(self._model, "from_raw"):
+            return self.serve(self.request(chunk))
+        scores = [np.empty(0, np.float32)]
         for start in range(0, len(chunk), BATCH_ROWS):
-            batch = {i: raw[c.name][start : start + BATCH_ROWS] for i, c in self.columns.items()}
-            scores.append(serve(**batch)[self.output].numpy())
+            batch = Chunk(chunk.origin, chunk.table.slice(start, BATCH_ROWS))
+            raw = read_raw(batch, list(self.columns.values()), self.optional)
+            scores.append(self._model.from_raw(*tf.nest.flatten(list(raw.values()))).numpy())
         return np.concatenate(scores)
+
+    def request(self, chunk: Chunk) -> dict[str, tf.Tensor]:
+        """The rows as a server's client would send them."""
+        raw = read_raw(chunk, list(self.columns.values()), self.optional)
+        return {name: column.send(raw[column.name]) for name, column in self.columns.items()}
+
+    def serve(self, request: dict[str, tf.Tensor]) -> np.ndarray:
+        return self._model.signatures["serving_default"](**request)[self.output].numpy()
 
     def annotate(self, chunk: Chunk) -> Chunk:
         """The rows with their score appended, and what follows from it if this is a selector."""

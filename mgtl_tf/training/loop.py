@@ -1,21 +1,22 @@
 """Feeds a method's phases, validates, stops early, and can resume at any episode."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, field
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.dataset import Data
-from mgtl_tf.data.store import Rows, Store
 from mgtl_tf.errors import UserError
-from mgtl_tf.methods.base import Batch, Method, Outcome, Phase, Point, Score
-from mgtl_tf.methods.recipe import Schedule
+from mgtl_tf.methods.base import Batch, Episode, Method, Outcome, Phase, Point, Score
+from mgtl_tf.threads import map_ahead
 from mgtl_tf.training import checkpoints
+from mgtl_tf.training.batches import episodes
 from mgtl_tf.training.checkpoints import Arrays
+from mgtl_tf.training.distribution import Distribution
 from mgtl_tf.training.metrics import Calibration, auc, log_loss
 from mgtl_tf.training.summaries import Summaries
 
@@ -28,22 +29,13 @@ def compile_score(score: Score, slots: int) -> Callable[[np.ndarray], np.ndarray
     """`score` for any number of rows, traced once."""
     spec = tf.TensorSpec([None, slots], tf.int32)
     compiled = tf.function(score, input_signature=[spec], autograph=False)
-    return lambda ids: np.concatenate(
-        [compiled(part) for part in np.split(ids, range(SCORING_BATCH, len(ids), SCORING_BATCH))]
-    )
+    traced = compiled.get_concrete_function()
 
+    def run(ids: np.ndarray) -> np.ndarray:
+        parts = map(tf.constant, np.split(ids, range(SCORING_BATCH, len(ids), SCORING_BATCH)))
+        return np.concatenate(list(map_ahead(traced, parts)))
 
-def episode_batches(data: Data, schedule: Schedule, seed: int, step: int) -> Batch:
-    """The batches from `step` on. They depend on nothing but the arguments."""
-
-    def stacked(store: Store, size: int) -> Rows:
-        shape = schedule.episode_length, size
-        rows = store.read(seed, step * size, shape[0] * size)
-        return Rows(*(part.reshape(shape + part.shape[1:]) for part in rows))
-
-    return Batch(
-        stacked(data.source, schedule.source_batch), stacked(data.target, schedule.target_batch)
-    )
+    return run
 
 
 class Diverged(Exception):
@@ -61,23 +53,35 @@ class _Progress:
 
 class Trainer:
     def __init__(
-        self, method: Method, seed: int, summaries: Summaries, checkpoint: Path | None = None
+        self,
+        method: Method,
+        seed: int,
+        summaries: Summaries,
+        checkpoint: Path | None = None,
+        distribution: Distribution | None = None,
     ) -> None:
+        """Of several workers, only the chief has a `checkpoint`."""
         self.method, self.seed = method, seed
+        self.distribution = distribution or Distribution()
+        self.workers = self.distribution.workers
         self.summaries, self.checkpoint = summaries, checkpoint
         self.outcomes: list[Outcome] = []
         self.diverged: str | None = None
         slots = sum(method.data.encoder.layout.slots)
         self.scorer = cache(lambda score: compile_score(score, slots))
-        self._compile: Callable = cache(partial(tf.function, autograph=False))
+        # Only the latest is kept, since it holds on to its optimizers' memory.
+        self._compiled: dict[tuple[Episode, tuple], Callable] = {}
         self._recorded: list[Outcome] = []
         self._stored: dict[str, Arrays] = {}
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS
 
     def train(self) -> None:
         """Trains the method, or carries on from its checkpoint."""
-        if self.checkpoint and self.checkpoint.exists():
-            progress, self._stored = checkpoints.load(self.checkpoint)
+        path = self.checkpoint
+        stored = checkpoints.load(path) if path and path.exists() else None
+        if stored := self.workers.from_chief(stored):
+            progress, self._stored = stored
+            del stored  # so that the arrays go once they are restored
             self._recorded = [
                 Outcome(**outcome | {"curve": [Point(*point) for point in outcome["curve"]]})
                 for outcome in progress["outcomes"]
@@ -89,10 +93,11 @@ class Trainer:
             last = self._recorded[-1]
             self.summaries.say(f"Resuming {last.name} at step {last.steps:,}.")
         try:
-            self.method.train(self._fit)
+            with self.distribution.scope():
+                self.method.train(self._fit)
         except Diverged as error:
             self.diverged = str(error)
-        self._save({}, finished=True)
+        self._save([], {}, finished=True)
 
     def _fit(self, phase: Phase) -> Outcome:
         if len(self._recorded) > 1:
@@ -101,20 +106,21 @@ class Trainer:
         weights = [weight for optimizer in phase.optimizers for weight in optimizer.weights]
         slots = [variable for optimizer in phase.optimizers for variable in optimizer.variables]
         progress = self._start(phase, weights, slots)
-        outcome, schedule = progress.outcome, phase.schedule
-        total = schedule.episodes * schedule.episode_length
+        outcome, schedule = progress.outcome, self.distribution.even(phase.schedule)
+        feed = episodes(self.method.data, schedule, self.seed, outcome.steps, self.workers)
+        total = schedule.steps
         try:
-            with self.summaries.progress(phase.name, outcome.steps, total) as bar:
+            with closing(feed), self.summaries.progress(phase.name, outcome.steps, total) as bar:
                 while outcome.steps < total and not _out_of_patience(outcome, phase):
-                    keep_rate = self._run_episode(phase, outcome)
-                    episodes = outcome.steps // schedule.episode_length
-                    is_due = episodes % schedule.validate_every == 0 or outcome.steps == total
+                    keep_rate = self._run_episode(phase, outcome, feed)
+                    played = outcome.steps // schedule.episode_length
+                    is_due = played % schedule.validate_every == 0 or outcome.steps == total
                     if phase.validates and is_due:
                         self._validate(phase, progress, weights, keep_rate)
                         bar.set_postfix_str(f"AUC {outcome.best.auc:.4f}", refresh=False)
                     bar.update(schedule.episode_length)
                     if time.monotonic() > self._next_save:
-                        self._save({"slots": slots, "avg": progress.average, "best": progress.best})
+                        self._save(slots, {"avg": progress.average, "best": progress.best})
         except Diverged as error:
             if not any(earlier.curve for earlier in self.outcomes):
                 raise UserError(f"{error} Lower Recipe.learning_rate.") from None
@@ -138,24 +144,25 @@ class Trainer:
             progress = _Progress(self._recorded.pop(), stored.get("avg", []), stored["best"])
             self.outcomes.append(progress.outcome)
             return progress
-        _assign(slots, [tf.zeros_like(slot) for slot in slots])
+        self.distribution.synchronise(self.method.variables)
+        for slot in slots:
+            slot.assign(tf.zeros(slot.shape))
         progress = _Progress(Outcome(phase.name), best=_values(weights))
         self.outcomes.append(progress.outcome)
         if phase.may_keep_start:
             self._validate(phase, progress, weights, keep_rate=0.0)
         return progress
 
-    def _run_episode(self, phase: Phase, outcome: Outcome) -> float:
-        schedule, started = phase.schedule, time.perf_counter()
-        batches = episode_batches(self.method.data, schedule, self.seed, outcome.steps)
-        episode = self._compile(phase.episode)
-        if outcome.steps == 0:
-            episode.get_concrete_function(batches)
+    def _run_episode(self, phase: Phase, outcome: Outcome, feed: Iterator[Batch]) -> float:
+        schedule, started, batches = phase.schedule, time.perf_counter(), next(feed)
+        key = phase.episode, (batches.source.label.shape, batches.target.label.shape)
+        if key not in self._compiled:
+            self._compiled = {key: self.distribution.compile(phase.episode, batches)}
             started = time.perf_counter()  # tracing is start-up, not training
-        logs = {name: value.numpy() for name, value in episode(batches).items()}
+        logs: dict = self._compiled[key](batches)
         seconds = time.perf_counter() - started
-        scanned = batches.source.label.size
-        rows, trained = scanned + batches.target.label.size, logs.pop("source_rows", 0.0)
+        scanned, target_rows = (rows.label.size * self.workers.count for rows in batches)
+        rows, trained = scanned + target_rows, logs.pop("source_rows", 0.0)
         outcome.steps += schedule.episode_length
         outcome.seconds += seconds
         outcome.rows += rows
@@ -183,7 +190,10 @@ class Trainer:
             raise Diverged(f"Predictions stopped being finite in {phase.name}.")
         if self.method.recipe.calibrate:
             logits = Calibration.fit(rows, logits).apply(logits)
-        grades = log_loss(rows, logits), auc(rows.label, logits, rows.weight)
+        # Machines may round differently, and all have to stop at the same step.
+        grades = self.workers.from_chief(
+            (log_loss(rows, logits), auc(rows.label, logits, rows.weight))
+        )
         point = Point(outcome.steps, outcome.seconds, outcome.source_rows, *grades, keep_rate)
         outcome.curve.append(point)
         if outcome.best is point:
@@ -191,12 +201,14 @@ class Trainer:
         named = {"validation_logloss": point.logloss, "validation_auc": point.auc}
         self.summaries.write(phase.name, outcome.steps, named)
 
-    def _save(self, groups: dict, finished: bool = False) -> None:
+    def _save(self, slots: Sequence[tf.Variable], groups: dict, finished: bool = False) -> None:
         started = time.monotonic()
         if self.checkpoint:
             outcomes = [asdict(outcome) for outcome in self.outcomes]
             progress = {"outcomes": outcomes, "finished": finished, "diverged": self.diverged}
-            checkpoints.save(self.checkpoint, progress, groups | {"method": self.method.variables})
+            for name, variables in (("slots", slots), ("method", self.method.variables)):
+                groups[name] = self.distribution.first_copies(variables)
+            checkpoints.save(self.checkpoint, progress, groups)
         now = time.monotonic()
         self._next_save = now + max(CHECKPOINT_SECONDS, (now - started) / SAVING_SHARE)
 

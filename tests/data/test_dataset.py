@@ -119,17 +119,17 @@ def test_splits_by_chance_time_and_group():
 
 
 def numbered_store(folder, rows):
-    stored, ids = Store(folder, 1, rows, rows), np.arange(rows, dtype=np.int32)
+    stored, ids = Store(folder, 1, rows), np.arange(rows, dtype=np.int32)
     for part in np.array_split(ids, 3):
         stored.append(Rows(part[:, None], part >= rows // 2, np.ones(len(part)), part * 0))
     return stored
 
 
 def test_a_sorted_file_comes_out_mixed(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "SHARD_BYTES", 16_000)
+    monkeypatch.setattr(store, "WINDOW_BYTES", 16_000)
+    monkeypatch.setattr(store, "BLOCK_BYTES", 300)
     stored = numbered_store(tmp_path / "store", 20_000)
     epochs = stored.read(seed=1, start=0, count=40_000)
-    assert len(stored.paths) > 10
     assert np.abs(epochs.label.reshape(-1, 500).mean(1) - 0.5).max() < 0.1
     first, second = epochs.ids.reshape(2, -1)
     assert sorted(first) == sorted(second) == list(range(20_000))
@@ -137,7 +137,8 @@ def test_a_sorted_file_comes_out_mixed(tmp_path, monkeypatch):
 
 
 def test_the_stream_depends_only_on_seed_and_position(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "SHARD_BYTES", 100)
+    monkeypatch.setattr(store, "WINDOW_BYTES", 100)
+    monkeypatch.setattr(store, "BLOCK_BYTES", 48)
     stored = numbered_store(tmp_path / "store", 37)
     whole = stored.read(5, 0, 300).ids
 

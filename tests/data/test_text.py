@@ -28,7 +28,7 @@ TEXT = ("gin/text.gin",)
     ],
 )
 def test_tokens(sentence, tokens):
-    found = Words("", [], 1, True).split(tf.constant([sentence])).values.numpy()
+    found = tf.gather(*Words("", [], 1, True).split(tf.constant([sentence]))[:2]).numpy()
     assert [token.decode() for token in found] == tokens.split()
 
 

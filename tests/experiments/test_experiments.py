@@ -41,4 +41,3 @@ def test_the_speed_benchmark_ends_in_json(monkeypatch, capsys):
     run(monkeypatch, "speed", "text", "--seconds=0.001")
     figures = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert figures["rows_per_s"] == pytest.approx(384_000 / figures["step_ms"], rel=0.01)
-    assert "default_rows_per_s" in figures

@@ -8,7 +8,7 @@ from tensorflow.python.framework import kernels
 
 from mgtl_tf.methods.base import Batch
 from mgtl_tf.methods.mgtl import rewards
-from mgtl_tf.training.loop import episode_batches
+from mgtl_tf.training.batches import episode_batches
 from tests.helpers import build, clicks, fit
 
 PAPER = "gin/paper/rec.gin"

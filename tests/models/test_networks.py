@@ -7,10 +7,12 @@ import tensorflow as tf
 from scipy.special import softmax
 
 from mgtl_tf.data.layout import Layout
-from mgtl_tf.models.dam import DecomposableAttention, WordEmbeddings
+from mgtl_tf.models.dam import DecomposableAttention, Sentences, WordEmbeddings
 from mgtl_tf.models.embeddings import Arrangement, FieldEmbeddings, FirstLayer, Priors
-from mgtl_tf.models.matcher import MatchingAttention
+from mgtl_tf.models.frozen import frozen
+from mgtl_tf.models.matcher import MatchingAttention, _with_neighbours
 from mgtl_tf.models.optimizer import Adam
+from mgtl_tf.models.pooling import pooled_mean
 
 LAYOUT = Layout(sizes=[3, 400, 7, 300], slots=[1, 1, 1, 4], ordered=[False, False, True, False])
 
@@ -21,6 +23,20 @@ def random_ids(rows):
     ids += LAYOUT.offsets[LAYOUT.field_of_slot]
     ids[:, 3:] *= np.arange(4) < rng.integers(5, size=(rows, 1))
     return tf.constant(ids, tf.int32)
+
+
+def variable(*shape):
+    return tf.Variable(np.float32(np.random.default_rng(shape).normal(size=shape)))
+
+
+def assert_same_values_and_gradients(fast, plain, weights):
+    results = []
+    for function in (fast, plain):
+        with tf.GradientTape() as tape:
+            output = tf.sin(function())
+        results.append([output, *map(tf.convert_to_tensor, tape.gradient(output, weights))])
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
 @pytest.mark.parametrize(("width", "hidden"), [(8, ()), (64, ()), (64, (0, 1))])
@@ -38,14 +54,50 @@ def test_pooling_and_folding_equal_a_padded_lookup_and_a_dense_layer(width, hidd
         kernels |= {field: first.folded[place] for place, field in enumerate(shape.folded)}
         return first.bias + sum(fields[f] @ kernels[f] for f in range(4) if f not in hidden)
 
-    results = []
-    for function in (lambda: first(embeddings(ids)), plain):
-        with tf.GradientTape() as tape:
-            output = tf.sin(function())
-        weights = [w.value for w in embeddings.trainable_weights + first.trainable_weights]
-        results.append([output, *map(tf.convert_to_tensor, tape.gradient(output, weights))])
-    for fast, expected in zip(*results, strict=True):
-        np.testing.assert_allclose(fast, expected, atol=1e-5)
+    weights = [w.value for w in embeddings.trainable_weights + first.trainable_weights]
+    assert_same_values_and_gradients(lambda: first(embeddings(ids)), plain, weights)
+
+
+@pytest.mark.parametrize("width", [3, 40])
+def test_a_pooled_mean_equals_tensorflows(width):
+    rng = np.random.default_rng(0)
+    vectors, places = variable(9, width), np.int32(rng.integers(8, size=50))
+    segments = np.int32(np.sort(rng.choice([0, 2, 3, 5], 50)))
+    assert_same_values_and_gradients(
+        lambda: pooled_mean(vectors, places, segments, 7),
+        lambda: tf.sparse.segment_mean(vectors, places, segments, num_segments=7),
+        [vectors],
+    )
+
+
+def with_priors(width):
+    counts = np.bincount(random_ids(200).numpy().ravel(), minlength=LAYOUT.table_size)
+    return FieldEmbeddings(Arrangement(LAYOUT, width), Priors(counts, knots=4, l2=0.0))
+
+
+def test_a_curve_climbs_its_steps():
+    curves, ids = with_priors(8).curves, tf.range(1, LAYOUT.table_size)
+
+    def plain():
+        position = curves.position.numpy()[1:, None]
+        climbed = (np.clip(position * 4 - np.arange(4), 0, 1) - 0.5) * (position >= 0)
+        steps = tf.gather(curves.steps.value, np.repeat(range(4), LAYOUT.sizes))
+        return tf.einsum("ik,ikw->iw", np.float32(climbed), steps)
+
+    assert np.count_nonzero(plain().numpy().any(1)) == 7
+    assert_same_values_and_gradients(lambda: curves(ids), plain, [curves.steps.value])
+
+
+@pytest.mark.parametrize("width", [8, 64])
+def test_frozen_layers_give_the_same_from_precomputed_tables(width):
+    embeddings, first = with_priors(width), FirstLayer(Arrangement(LAYOUT, width), 5, hidden=[0])
+    ids, results = random_ids(30), {}
+    expected = first(embeddings(ids))
+    with frozen(results):
+        first(embeddings(ids[:1]))
+        traced = tf.function(lambda: first(embeddings(ids))).get_concrete_function()
+    np.testing.assert_allclose(traced(), expected, atol=1e-5)
+    assert not any(read is embeddings.table.value for read in traced.variables)
 
 
 def test_an_epoch_of_penalties_adds_up_to_the_tables_norm():
@@ -77,6 +129,23 @@ def test_adam_equals_keras_on_touched_rows_and_leaves_the_others():
         last = loss(ours, [1])
     adam.minimize(tape, last)
     assert np.flatnonzero((ours[0].numpy() != before).any(1)).tolist() == [1]
+
+
+def test_a_wide_tables_rows_each_have_one_second_moment():
+    rng = np.random.default_rng(0)
+    expected, mean, square = rng.normal(size=(5, 64)), np.zeros((5, 64)), np.zeros((5, 1))
+    table = keras.Variable(np.float32(expected), name="table")
+    adam = Adam([table], 0.1)
+    for step, rows in enumerate(([0, 2], [2, 4], [0, 2, 3]), 1):
+        gradient = rng.normal(size=(len(rows), 64))
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.gather(table.value, rows) * np.float32(gradient))
+        adam.minimize(tape, loss)
+        mean[rows] = 0.9 * mean[rows] + 0.1 * gradient
+        square[rows] = 0.999 * square[rows] + 0.001 * np.mean(gradient**2, 1, keepdims=True)
+        corrected = mean[rows] / (1 - 0.9**step), square[rows] / (1 - 0.999**step)
+        expected[rows] -= 0.1 * corrected[0] / np.sqrt(corrected[1])
+    np.testing.assert_allclose(table, expected, atol=1e-4)
 
 
 VECTORS = np.random.default_rng(0).normal(size=(20, 6)).astype("float32")
@@ -113,3 +182,48 @@ def test_a_pairs_score_ignores_its_batch_and_padding(ours):
     for row, expected in zip(PAIRS, together, strict=True):
         wider = np.pad(row.reshape(2, 5), [(0, 0), (0, 3)]).reshape(1, -1)
         np.testing.assert_allclose(matcher(embed(wider))[0], expected, atol=1e-5)
+
+
+PLACES = PAIRS[:, :5] - 1
+
+
+def test_grids_and_flat_runs_equal_plain_gathers():
+    side, words, grid = Sentences(tf.constant(PLACES)), variable(20, 3), variable(4, 5, 3)
+    assert_same_values_and_gradients(
+        lambda: side.grid(tf.convert_to_tensor(words)),
+        lambda: tf.gather(words, PLACES.clip(0)) * (PLACES >= 0)[..., None],
+        [words],
+    )
+    assert_same_values_and_gradients(
+        lambda: side.flat(tf.convert_to_tensor(grid)), lambda: grid[PLACES >= 0], [grid]
+    )
+
+
+def test_neighbours_stop_at_a_sentences_ends():
+    side = Sentences(tf.constant([[0, 0, 0], [0, -1, -1], [0, 0, -1]]))
+    found = _with_neighbours(side, tf.range(1.0, 7.0)[:, None])
+    assert found.numpy().T.tolist() == [[1, 2, 3, 4, 5, 6], [0, 1, 2, 0, 0, 5], [2, 3, 0, 0, 6, 0]]
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_comparing_by_blocks_equals_one_layer_on_them_all(training):
+    matcher, side = MatchingAttention(6, 8, 0.3, np.arange(20)), Sentences(tf.constant(PLACES))
+    vectors, aligned, signals, mask = (
+        variable(20, 6),
+        variable(6, 6),
+        variable(6, 10),
+        variable(4, 24),
+    )
+    matcher.dropout.call = lambda ones, training: ones * mask
+
+    def plain():
+        own = tf.gather(vectors, side.word)
+        words = tf.concat([own, aligned, own * aligned, tf.abs(own - aligned)], 1)
+        words *= tf.gather(mask, side.row) if training else 1.0
+        return matcher.compare(tf.concat([words, 2 * signals], 1))
+
+    assert_same_values_and_gradients(
+        lambda: matcher._compare(side, vectors, aligned, signals, training),
+        plain,
+        [vectors, aligned, *(weight.value for weight in matcher.compare.weights)],
+    )

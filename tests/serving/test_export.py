@@ -10,6 +10,8 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 import mgtl_tf
 from mgtl_tf import UserError
+from mgtl_tf.data.tables import Frame
+from mgtl_tf.serving.scoring import Scorer
 from tests.helpers import QUICK, clicks, pairs, python, shop_rows, write_vectors
 
 # As TF Serving loads a model: a session and a signature, with none of our code imported.
@@ -142,8 +144,15 @@ def test_the_export_holds_the_target_model_once_on_stock_ops(shop):
     assert not any(word in graph for word in (b"PyFunc", b"_XlaMustCompile\x12\x02(\x01"))
 
 
+def test_an_export_with_signatures_alone_scores_the_same(shop):
+    scorer, rows = Scorer(shop.export_dir), next(Frame(shop_rows(300, 5)).chunks())
+    expected = scorer.score(rows)
+    del scorer._model.from_raw
+    np.testing.assert_allclose(scorer.score(rows), expected, atol=1e-6)
+
+
 def test_an_export_that_disagrees_is_not_published(monkeypatch):
-    monkeypatch.setattr("mgtl_tf.serving.scoring.Scorer.score", lambda _, rows: np.zeros(len(rows)))
+    monkeypatch.setattr("mgtl_tf.serving.scoring.Scorer.serve", lambda _, request: np.zeros(1))
     with pytest.raises(RuntimeError, match="disagrees"):
         mgtl_tf.train(
             shop_rows(300, 0),

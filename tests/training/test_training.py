@@ -7,6 +7,7 @@ from sklearn import metrics as reference
 from mgtl_tf import UserError
 from mgtl_tf.data.store import Rows
 from mgtl_tf.runs import fitting
+from mgtl_tf.training.distribution import Distribution
 from mgtl_tf.training.metrics import Calibration, auc, differences, evaluate
 from tests.helpers import build, clicks, fit
 
@@ -62,12 +63,14 @@ def test_one_seed_gives_one_result_and_test_labels_change_nothing():
     assert not np.array_equal(first.test_logits, fitting.fit(build(test=test), seed=1).test_logits)
 
 
-def test_training_stops_early_on_its_best_weights_without_retracing():
+def test_training_stops_early_on_its_best_weights_without_retracing(monkeypatch):
+    compiled, compile_ = [], Distribution.compile
+    monkeypatch.setattr(Distribution, "compile", lambda *a: compiled.append(1) or compile_(*a))
     fitted = fit("target_only", ["Recipe.max_steps=5000", "Recipe.patience=2"])
     (outcome,) = fitted.trainer.outcomes
     assert outcome.curve.index(outcome.best) == len(outcome.curve) - 3
     assert fitted.grades()["validation"]["logloss"] == pytest.approx(outcome.best.logloss)
-    assert fitted.trainer._compile.cache_info().misses == 1
+    assert len(compiled) == 1
 
 
 def test_rows_of_weight_zero_teach_nothing():

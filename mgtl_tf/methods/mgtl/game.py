@@ -45,8 +45,8 @@ class Mgtl(Restartable):
     name = "mgtl"
 
     def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
         self.game = Game()  # type: ignore[call-arg]
+        super().__init__(setup, restarts=self.game.retrain)
         self.policy, self.threshold = self.game.policy, self.game.threshold
         self.selector = PerSource(self.networks.selector(), self.data.domains - 1)
         self.discriminator = self.networks.discriminator()
@@ -115,18 +115,16 @@ class Mgtl(Restartable):
         kept = self.keep(probability)
         places = tf.where(kept)
         rows = Rows.join([source.take(places[:, 0]), batch.target])
+        immediate = predicted = tf.zeros_like(probability)
         if self.policy.grades_dropped_rows:
-            immediate, predicted = self.grade(
-                source.ids, blind=train_model and self.game.blind_spot
-            )
-            logs, _ = self.update(players, rows, train_model)
+            blind = train_model and self.game.blind_spot
+            immediate, predicted = self.grade(source.ids, kept, blind)
+        logs, domain_logits = self.update(players, rows, train_model)
+        earned = rewards.immediate(domain_logits[: tf.shape(places)[0]])
+        immediate = tf.tensor_scatter_nd_update(immediate, places, earned)
+        if self.policy.grades_dropped_rows:
             agreement = rewards.agreement(source.label, predicted)
             logs["agreement_reward"] = rewards.mean_where(agreement, kept)
-        else:
-            logs, domain_logits = self.update(players, rows, train_model)
-            earned = rewards.immediate(domain_logits[: tf.shape(places)[0]])
-            immediate = tf.scatter_nd(places, earned, source.label.shape)
-            predicted = tf.zeros_like(immediate)
         logs["immediate_reward"] = rewards.mean_where(immediate, kept)
         logs["keep_probability"] = probability
         logs["validation_loss"] = self.validation_loss() if train_model else tf.constant(0.0)
@@ -136,13 +134,13 @@ class Mgtl(Restartable):
         """Eq. 8."""
         return probability > self.threshold
 
-    def grade(self, ids: tf.Tensor, blind: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        """The immediate reward and the target's logit for every row, kept or not."""
-        embedded = self.model.embed(ids)
-        immediate = rewards.immediate(self.discriminator(embedded))
-        if blind:
-            embedded = self.model.embed(self.blind_spot(ids))
-        return immediate, self.model.logits(embedded)
+    def grade(self, ids: tf.Tensor, kept: tf.Tensor, blind: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        """The immediate reward of the dropped rows, which `update` will not see, and the target's
+        logit for every row."""
+        dropped = tf.where(~kept)
+        earned = rewards.immediate(self.discriminator(self.model.embed(tf.gather_nd(ids, dropped))))
+        predicted = self.model.predict(self.blind_spot(ids) if blind else ids)
+        return tf.scatter_nd(dropped, earned, kept.shape), predicted
 
     def update(self, players: Adam, rows: Rows, train_model: bool) -> tuple[Logs, tf.Tensor]:
         """Eqs. 5 and 13 on the kept and the target rows, from one embedding lookup."""

@@ -1,0 +1,57 @@
+"""`check_gpu`: whether TensorFlow can train on this machine's GPU, and how fast."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mgtl_tf.data.dataset import prepare
+from mgtl_tf.data.inputs import inputs
+from mgtl_tf.errors import UserError
+from mgtl_tf.runs import config
+from mgtl_tf.runs.fitting import build
+from mgtl_tf.runs.settings import settings
+from mgtl_tf.training.timing import time_steps
+
+CONFIGS = ("gin/rec.gin", "gin/paper/rec.gin")
+SHORT = ("source/Simulated.rows=30000", "Recipe.episode_length=5")
+TOLERANCE = 0.02  # on losses; a GPU multiplies in TensorFloat-32
+
+
+def check_gpu() -> None:
+    build_info = tf.sysconfig.get_build_info()
+    print(f"TensorFlow {tf.__version__}, built for CUDA {build_info.get('cuda_version', 'none')}")
+    if not (gpus := tf.config.list_physical_devices("GPU")):
+        raise UserError(
+            "TensorFlow finds no GPU. See that nvidia-smi lists one, and install CUDA's parts "
+            "with pip install 'tensorflow[and-cuda]'. TF_CPP_MIN_LOG_LEVEL=0 shows what it misses."
+        )
+    for number, gpu in enumerate(gpus):
+        print(f"GPU:{number}  {tf.config.experimental.get_device_details(gpu).get('device_name')}")
+    for file in CONFIGS:
+        compare_devices(file, ["CPU:0", "GPU:0"])
+
+
+def compare_devices(file: str, devices: Sequence[str], seconds: float = 5.0) -> None:
+    """Plays the same game on each device. The losses have to be those of the first."""
+    config.configure([file], SHORT)
+    chosen, expected = settings(), None
+    with tempfile.TemporaryDirectory() as scratch:
+        data = prepare(inputs(), chosen.task.fit_encoder, Path(scratch))
+        for device in devices:
+            try:
+                with tf.device(device):
+                    method: Any = build(chosen.method, chosen.task.networks(data), data, seed=0)
+                    timing = time_steps(method.game_phase("game"), data, seconds)
+            except tf.errors.OpError as error:
+                raise UserError(f"{file} fails on {device}: {error.message[-600:]}") from None
+            losses = [timing.first_logs[name].mean() for name in ("loss", "discriminator_loss")]
+            if not np.allclose(losses, expected := expected or losses, rtol=TOLERANCE):
+                raise UserError(f"{file} has the losses {losses} on {device}, and not {expected}.")
+            print(
+                f"{file} on {device}: {timing.step_seconds * 1e3:.1f} ms a step, "
+                f"{timing.rows_per_second:,.0f} rows/s, loss {losses[0]:.4f}"
+            )

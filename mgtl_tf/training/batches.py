@@ -1,0 +1,36 @@
+"""Which rows a worker trains on at each step."""
+
+from collections.abc import Generator
+
+from mgtl_tf.data.dataset import Data
+from mgtl_tf.data.store import Rows, Store
+from mgtl_tf.methods.base import Batch
+from mgtl_tf.methods.recipe import Schedule
+from mgtl_tf.threads import map_ahead
+from mgtl_tf.workers import ALONE, Workers
+
+
+def episode_batches(
+    data: Data, schedule: Schedule, seed: int, step: int, workers: Workers = ALONE
+) -> Batch:
+    """This worker's part of the batches from `step` on. It depends on the arguments alone."""
+
+    def stacked(store: Store, size: int) -> Rows:
+        shape = schedule.episode_length, size
+        rows = store.read(seed, step * size, shape[0] * size)
+        return Rows(*(part.reshape(shape + part.shape[1:]) for part in rows))
+
+    # A worker has its own share of the source, but the whole target.
+    target = stacked(data.target, schedule.target_batch)
+    return Batch(
+        stacked(data.source, schedule.source_batch // workers.count),
+        Rows(*(part[:, workers.index :: workers.count] for part in target)),
+    )
+
+
+def episodes(
+    data: Data, schedule: Schedule, seed: int, step: int, workers: Workers = ALONE
+) -> Generator[Batch, None, None]:
+    """Each episode from `step` to the schedule's end, read while the one before it trains."""
+    steps = range(step, schedule.steps, schedule.episode_length)
+    return map_ahead(lambda at: episode_batches(data, schedule, seed, at, workers), steps, 1)

@@ -1,0 +1,89 @@
+"""The processes of one run, and how they exchange Python values."""
+
+import itertools
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from mgtl_tf.errors import UserError
+
+Value = TypeVar("Value")
+# tf.distribute numbers its own collectives from 1.
+GROUP_KEY = 1 << 20
+PIECE_WORDS = 1 << 22  # gRPC carries at most 2 GB in a message
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Worker 0 is the chief. All must make the same exchanges in the same order."""
+
+    index: int = 0
+    count: int = 1
+
+    @property
+    def is_chief(self) -> bool:
+        return self.index == 0
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every worker's `value`. Raises the error of any worker that failed instead."""
+        if self.count == 1:
+            return [value]
+        values = self._exchange(value)
+        for index, received in enumerate(values):
+            if isinstance(received, UserError):
+                raise _Heard(f"Worker {index}: {received}")
+        return values
+
+    def from_chief(self, value: Value) -> Value:
+        return self.gather(value if self.is_chief else None)[0]  # type: ignore[return-value]
+
+    def total(self, counts: np.ndarray) -> np.ndarray:
+        """The sum over workers of int64 vectors of one length."""
+        if self.count == 1:
+            return counts
+        pieces = np.split(counts, range(PIECE_WORDS, len(counts), PIECE_WORDS))
+        return np.concatenate([self._all_reduce(piece) for piece in pieces])
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """All leave the block at once, and a user's mistake that one meets stops them all."""
+        try:
+            yield
+        except UserError as error:
+            if self.count > 1 and not isinstance(error, _Heard):
+                self._exchange(UserError(str(error)))
+            raise
+        self.gather(None)
+
+    def _exchange(self, value: Any) -> list[Any]:
+        message = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        words = np.frombuffer(message + bytes(-len(message) % 8), np.int64)
+        sizes = self.total(len(words) * (np.arange(self.count) == self.index))
+        before = sizes[: self.index].sum()
+        joined = self.total(np.pad(words, (before, sizes.sum() - before - len(words))))
+        return [pickle.loads(part.data) for part in np.split(joined, np.cumsum(sizes)[:-1])]
+
+    def _all_reduce(self, words: np.ndarray) -> np.ndarray:
+        with tf.device("CPU:0"):
+            return tf.raw_ops.CollectiveReduceV2(
+                input=words,
+                group_size=self.count,
+                group_key=GROUP_KEY,
+                instance_key=next(_instance_keys),
+                ordering_token=[],
+                merge_op="Add",
+                final_op="Id",
+            ).numpy()
+
+
+class _Heard(UserError):
+    """Another worker's error, which all the others have heard too."""
+
+
+_instance_keys = itertools.count(1)
+ALONE = Workers()

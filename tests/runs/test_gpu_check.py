@@ -1,0 +1,28 @@
+import pytest
+import tensorflow as tf
+
+from mgtl_tf import UserError
+from mgtl_tf.runs import gpu_check
+from mgtl_tf.training.timing import Timing
+
+
+def test_without_a_gpu_it_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
+    with pytest.raises(UserError, match="and-cuda"):
+        gpu_check.check_gpu()
+
+
+def test_devices_are_timed_and_have_to_agree(monkeypatch, capsys):
+    time_steps, timings = gpu_check.time_steps, []
+
+    def third_is_wrong(*arguments):
+        if len(timings) == 2:
+            return Timing(1, 1, {name: 2 * logs for name, logs in timings[0].first_logs.items()})
+        timings.append(time_steps(*arguments))
+        return timings[-1]
+
+    monkeypatch.setattr(gpu_check, "time_steps", third_is_wrong)
+    monkeypatch.setattr(gpu_check, "SHORT", ["Simulated.rows=1000", "Recipe.episode_length=2"])
+    with pytest.raises(UserError, match="has the losses"):
+        gpu_check.compare_devices("gin/rec.gin", ["CPU:0"] * 3, seconds=0.001)
+    assert capsys.readouterr().out.count("rows/s") == 2
