@@ -63,7 +63,7 @@ def check_dann() -> None:
     )
     for strength in (0.0, 1.0):
         with tempfile.TemporaryDirectory() as folder:
-            ours: Any = mgtl_tf.train(
+            run = mgtl_tf.train(
                 source,
                 target.assign(label=None),
                 gin_files=["gin/rec.gin", "gin/methods/dann.gin"],
@@ -71,7 +71,9 @@ def check_dann() -> None:
                 run_dir=folder,
                 quiet=True,
                 **tables,
-            ).metrics["test"]["auc"]
+            )
+        assert run
+        ours = run.metrics["test"]["auc"]
         keras.utils.set_random_seed(0)
         task = keras.Sequential([keras.layers.Dense(1, "sigmoid")])
         model = DANN(

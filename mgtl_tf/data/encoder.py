@@ -1,10 +1,12 @@
 """A run's columns and fields: everything between a file's rows and a network's input."""
 
+import dataclasses
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -50,8 +52,11 @@ class Encoder:
         return self(read_raw(chunk, self.columns)).numpy()
 
     def save(self, path: Path) -> None:
-        fields = [{"type": type(field).__name__, **asdict(field)} for field in self.fields]
-        path.write_text(json.dumps(asdict(self) | {"fields": fields}))
+        def shallow(value: Any) -> dict[str, Any]:  # `asdict` would copy each vocabulary's words
+            return {part.name: getattr(value, part.name) for part in dataclasses.fields(value)}
+
+        fields = [{"type": type(field).__name__, **shallow(field)} for field in self.fields]
+        path.write_text(json.dumps(shallow(self) | {"fields": fields}, default=shallow))
 
     @classmethod
     def load(cls, path: Path) -> "Encoder":

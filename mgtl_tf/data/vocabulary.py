@@ -78,7 +78,7 @@ class Vocabulary:
         # A value seen once is worth an id of its own, unless that is all the column holds.
         singles = sum(count == 1 for count in counts.values())
         least = 2 if singles > counts.total() / 2 else 1
-        ranked = sorted(counts, key=lambda value: (-counts[value], value))
+        ranked = sorted(sorted(counts), key=counts.__getitem__, reverse=True)  # ties stay in order
         frequent = [value for value in ranked if counts[value] >= least]
         # Values seen once in the sample estimate how many more the other rows hold.
         unsampled = round(singles * (1 / sampled_share - 1))

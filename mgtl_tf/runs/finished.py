@@ -1,7 +1,7 @@
 """A finished run, ready to score rows."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ class Run:
     def __init__(self, run_dir: str | Path, gin_files: Any = (), gin_params: Any = ()) -> None:
         self._folder = RunFolder.finished(run_dir)
         self._gin = [str(self._folder.config), *gin_files], gin_params
+        self._scorer = cache(Scorer)
         self.path = self._folder.path
         self.metrics = self._folder.read_metrics()
         self.export_dir = self._folder.latest_export
@@ -35,7 +36,7 @@ class Run:
 
     def predict(self, rows: Any, output: str | Path | None = None) -> Any:
         """The rows plus `probability`: as a DataFrame, or streamed to `output` and counted."""
-        return self._score(self._model, self._table(rows, "target"), output)
+        return self._score(self._scorer(self.export_dir), self._table(rows, "target"), output)
 
     def select(
         self, rows: Any, output: str | Path | None = None, source_number: int | None = None
@@ -55,11 +56,7 @@ class Run:
         if source_number not in range(1, len(sources) + 1):
             listed = "; ".join(f"{number} is {one}" for number, one in enumerate(sources, 1))
             raise UserError(f"Say with --source_number which source the rows are from: {listed}.")
-        return self._score(Scorer(self._folder.selectors / str(source_number)), table, output)
-
-    @cached_property
-    def _model(self) -> Scorer:
-        return Scorer(self.export_dir)
+        return self._score(self._scorer(self._folder.selectors / str(source_number)), table, output)
 
     def _table(self, rows: Any, role: str) -> Table:
         config.configure(*self._gin, skip_unknown=True)

@@ -30,21 +30,25 @@ def export(
     loaded again, it gives the rows in `check` the scores in `check`."""
     names, output = signature.input_names(encoder.columns), description["output"]
     specs = [tf.TensorSpec(c.spec.shape, c.spec.dtype, names[c.name]) for c in encoder.columns]
+    raw_specs = [column.raw_spec for column in encoder.columns]
+    ids_spec = tf.TensorSpec([None, sum(encoder.layout.slots)], tf.int32)
     precomputed: Results = {}
     with frozen(precomputed):
         score(encoder.read(check[0])[:1])
-    raw_specs = [column.raw_spec for column in encoder.columns]
 
     @tf.function(input_signature=tf.nest.flatten(raw_specs), autograph=False)
-    def from_raw(*values: tf.Tensor) -> tf.Tensor:
-        raw = tf.nest.pack_sequence_as(raw_specs, values)
+    def encode(*values: tf.Tensor) -> tf.Tensor:
+        return encoder(dict(zip(names, tf.nest.pack_sequence_as(raw_specs, values), strict=True)))
+
+    @tf.function(input_signature=[ids_spec], autograph=False)
+    def network(ids: tf.Tensor) -> tf.Tensor:
         with frozen(precomputed):
-            return score(encoder(dict(zip(names, raw, strict=True))))
+            return score(ids)
 
     @tf.function(input_signature=specs, autograph=False)
     def from_columns(*values: tf.Tensor) -> dict[str, tf.Tensor]:
-        sent = zip(encoder.columns, values, strict=True)
-        return {output: from_raw(*tf.nest.flatten([column.receive(v) for column, v in sent]))}
+        raw = [column.receive(sent) for column, sent in zip(encoder.columns, values, strict=True)]
+        return {output: network(encode(*tf.nest.flatten(raw)))}
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")], autograph=False)
     def from_examples(examples: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -54,7 +58,7 @@ def export(
     # Only what the graph reads is tracked: no source head, optimizer or Keras object.
     module = tf.Module()
     module.weights = list(traced.variables)
-    module.from_raw = from_raw  # what `Scorer` runs
+    module.encode, module.network = encode, network  # for `Scorer`
     module.tables = [field.table for field in encoder.lookups]
     signatures = {"serving_default": traced, "serving_examples": from_examples}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)

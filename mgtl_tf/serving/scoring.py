@@ -33,14 +33,18 @@ class Scorer:
         self.columns = {one["input"]: Column(**one["column"]) for one in description["inputs"]}
 
     def score(self, chunk: Chunk) -> np.ndarray:
-        if not hasattr(self._model, "from_raw"):
-            return self.serve(self.request(chunk))
-        scores = [np.empty(0, np.float32)]
-        for start in range(0, len(chunk), BATCH_ROWS):
-            batch = Chunk(chunk.origin, chunk.table.slice(start, BATCH_ROWS))
-            raw = read_raw(batch, list(self.columns.values()), self.optional)
-            scores.append(self._model.from_raw(*tf.nest.flatten(list(raw.values()))).numpy())
-        return np.concatenate(scores)
+        if hasattr(self._model, "network"):
+            return self.forward(self.encode(chunk))
+        parts = (chunk.take(rows) for rows in _batches(np.arange(len(chunk))))
+        return np.concatenate([self.serve(self.request(part)) for part in parts])
+
+    def encode(self, chunk: Chunk) -> np.ndarray:
+        """All rows at once, since the more there are, the more of their values repeat."""
+        raw = read_raw(chunk, list(self.columns.values()), self.optional)
+        return self._model.encode(*tf.nest.flatten(list(raw.values()))).numpy()
+
+    def forward(self, ids: np.ndarray) -> np.ndarray:
+        return np.concatenate([self._model.network(part).numpy() for part in _batches(ids)])
 
     def request(self, chunk: Chunk) -> dict[str, tf.Tensor]:
         """The rows as a server's client would send them."""
@@ -63,3 +67,7 @@ class Scorer:
                 raise UserError(f"{chunk.origin} already has a column {name!r}. Rename or drop it.")
             table = table.append_column(name, pa.array(values))
         return Chunk(chunk.origin, table)
+
+
+def _batches(rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, range(BATCH_ROWS, len(rows), BATCH_ROWS))

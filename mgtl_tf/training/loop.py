@@ -181,11 +181,15 @@ class Trainer:
         outcome, rows, current = progress.outcome, self.method.data.validation, _values(weights)
         # The average leans on recent weights at first, when they change fastest.
         decay = min(phase.schedule.averaging, len(outcome.curve) / (len(outcome.curve) + 3))
-        pairs = zip(progress.average or current, current, strict=True)
-        progress.average = [decay * old + (1 - decay) * new if decay else new for old, new in pairs]
-        _assign(weights, progress.average)
-        logits = self.scorer(phase.predictor or self.method.predict)(rows.ids)
-        _assign(weights, current)
+        score = self.scorer(phase.predictor or self.method.predict)
+        if decay:
+            pairs = zip(progress.average, current, strict=True)
+            progress.average = [decay * old + (1 - decay) * new for old, new in pairs]
+            _assign(weights, progress.average)
+            logits = score(rows.ids)
+            _assign(weights, current)
+        else:
+            progress.average, logits = current, score(rows.ids)
         if not np.isfinite(logits).all():
             raise Diverged(f"Predictions stopped being finite in {phase.name}.")
         if self.method.recipe.calibrate:

@@ -147,7 +147,8 @@ def test_the_export_holds_the_target_model_once_on_stock_ops(shop):
 def test_an_export_with_signatures_alone_scores_the_same(shop):
     scorer, rows = Scorer(shop.export_dir), next(Frame(shop_rows(300, 5)).chunks())
     expected = scorer.score(rows)
-    del scorer._model.from_raw
+    assert scorer.score(rows.take(np.arange(0))).shape == (0,)
+    del scorer._model.network
     np.testing.assert_allclose(scorer.score(rows), expected, atol=1e-6)
 
 

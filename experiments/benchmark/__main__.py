@@ -1,0 +1,43 @@
+"""Runs the benchmarks. Each figure comes from a process of its own, so leave the machine idle.
+
+python -m experiments.benchmark [PART…]
+
+steps    the MGTL step beside the yardstick and DeepCTR, with peak memory
+files    the commands and the export, on a small input and on ten times that
+rates    training, predict and select from Parquet, against the same networks fed from memory
+scale    time and peak memory with sources of 2 and 20 million rows; needs 12 GB of disk
+workers  two workers, and two devices, against one
+"""
+
+import argparse
+from pathlib import Path
+
+from experiments.benchmark import files, rates, scale, steps, workers
+from experiments.common import show
+
+PARTS = {part.__name__.rpartition(".")[2]: part for part in (steps, files, rates, scale, workers)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help="default: steps and files")
+    parser.add_argument("--out", type=Path, default=Path("results"), help="keeps generated files")
+    parser.add_argument("--seconds", type=float, default=20, help="of timing, for each step")
+    parser.add_argument("--workloads", nargs="+", choices=steps.WORKLOADS, default=steps.WORKLOADS)
+    parser.add_argument("--tasks", nargs="+", default=["simulated"], help="for workers")
+    parser.add_argument("--word_vectors", help="marks the tasks as sentence pairs")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.set_defaults(target_rows=None, paper=False)
+    args = parser.parse_args()
+    if unknown := set(args.parts) - PARTS.keys():
+        parser.error(f"there is no part {unknown.pop()!r}")
+    args.out.mkdir(parents=True, exist_ok=True)
+    for name in args.parts or ("steps", "files"):
+        print(f"\n{name}", flush=True)
+        show(list(PARTS[name].measure(args)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""The product's step, the yardstick's and DeepCTR's, one after the other."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from experiments import plain_keras
+from experiments.benchmark.processes import run
+
+WORKLOADS = [*plain_keras.REC, "text"]
+DEEPCTR = ("deepctr==0.9.4", "tensorflow==2.21.*", "tf-keras==2.21.*")
+
+
+def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    for workload in args.workloads:
+        options = workload, f"--seconds={args.seconds}"
+        ours = "-m", "experiments.speed", *options
+        found = {
+            "yardstick": run(plain_keras.__file__, *options),
+            "paper's algorithm": run(*ours),
+            "default": run(*ours, "--default"),
+        }
+        if workload == "text":
+            same_network = "--gin_param=Text.match_signals=False"
+            found["default, paper's matcher"] = run(*ours, "--default", same_network)
+        else:
+            script, env = Path(__file__).with_name("deepctr_step.py"), _deepctr_environment()
+            python = _deepctr_python(args.out / "deepctr")
+            found["DeepCTR, no selection"] = run(script, *options, python=python, env=env)
+        yardstick = found["yardstick"]
+        for name, finished in found.items():
+            yield {
+                "workload": workload,
+                "step": name,
+                "rows/s": finished.figures["rows_per_s"],
+                "speed ratio": finished.figures["rows_per_s"] / yardstick.figures["rows_per_s"],
+                "peak MB": finished.peak_mb,
+                "memory ratio": finished.peak_mb / yardstick.peak_mb,
+            }
+
+
+def _deepctr_environment() -> dict[str, str]:
+    return {"TF_USE_LEGACY_KERAS": "1", "PYTHONPATH": str(Path(plain_keras.__file__).parent)}
+
+
+def _deepctr_python(folder: Path) -> Path:
+    """DeepCTR needs an older TensorFlow, so it gets an environment of its own."""
+    python, installed = folder / "bin/python", folder / "installed"
+    if not installed.exists():
+        run("-m", "venv", folder)
+        run("-m", "pip", "install", *DEEPCTR, python=python)
+        installed.touch()
+    return python
