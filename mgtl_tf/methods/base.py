@@ -140,11 +140,12 @@ class Method(ABC):
         return Adam(weights, self.recipe.learning_rate * rate_factor)
 
 
-def for_each(step: Callable[[Any], Any], stacked: Any) -> Any:
-    """Runs `step` on each slice of `stacked`, in order and inside the graph; stacks the results."""
+def for_each(step: Callable[[Any], Any], stacked: Any, at_once: int = 1) -> Any:
+    """Runs `step` on each slice of `stacked`, in order and inside the graph; stacks the results.
+    Steps that change nothing may run several `at_once`."""
     spec = tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape[1:], t.dtype), stacked)
     # Inlined, a step's collectives would be named after its replica's own loop, and never meet.
     function = tf.function(step, autograph=False, experimental_attributes={"_noinline": True})
     traced = function.get_concrete_function(spec)
     outputs = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced.structured_outputs)
-    return tf.map_fn(traced, stacked, fn_output_signature=outputs, parallel_iterations=1)
+    return tf.map_fn(traced, stacked, fn_output_signature=outputs, parallel_iterations=at_once)

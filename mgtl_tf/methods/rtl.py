@@ -39,9 +39,8 @@ class Rtl(Method):
         fit(Phase(self.name, episode, schedule, optimizers, validates=True))
 
     def episode(self, model: Adam, agent: Adam, batches: Batch) -> Logs:
-        before = self.validation_loss()
         (states, kept), logs = for_each(partial(self.play, model), batches)
-        gains = rewards.delayed(before, logs.pop("validation_loss"))
+        gains = rewards.delayed(logs.pop("validation_loss"), self.validation_loss())
         # Standardised, since one batch moves the loss by far less than the critic's own noise.
         returns = rewards.standardised(rewards.returns(gains, self.discount))
 
@@ -59,7 +58,7 @@ class Rtl(Method):
         return logs | {"agent_loss": for_each(learn, (states, kept, returns))}
 
     def play(self, optimizer: Adam, batch: Batch) -> tuple[tuple[tf.Tensor, tf.Tensor], Logs]:
-        state = self.state(batch.source)
+        state, validation_loss = self.state(batch.source), self.validation_loss()
         probability = tf.sigmoid(self.actor(state))
         kept = keras.random.uniform(probability.shape, seed=self.seeds) < probability
         chosen = batch.source.take(tf.where(kept)[:, 0])
@@ -67,7 +66,7 @@ class Rtl(Method):
             loss = self.model.loss(Rows.join([chosen, batch.target]))
         optimizer.minimize(tape, loss)
         logs = {"loss": loss, "keep_probability": probability, "source_rows": tf.size(chosen.label)}
-        return (state, kept), logs | {"validation_loss": self.validation_loss()}
+        return (state, kept), logs | {"validation_loss": validation_loss}
 
     def state(self, rows: Rows) -> tf.Tensor:
         """The shared features, then the loss and the probability under each of the two heads."""

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.models.layers import Embedded, Layer, Mlp, dense
-from mgtl_tf.models.pooling import pooled_mean
+from mgtl_tf.models.pooling import pooled_mean, rows_or_zeros
 
 
 class WordEmbeddings(Layer):
@@ -73,11 +73,6 @@ class Sentences:
 
     def sum(self, flat: tf.Tensor) -> tf.Tensor:
         return tf.math.unsorted_segment_sum(flat, self.row, self.count)
-
-
-def rows_or_zeros(values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
-    """Zeros where the place is -1."""
-    return tf.gather(tf.concat([tf.zeros([1, values.shape[-1]]), values], 0), places + 1)
 
 
 def sides(embedded: Embedded) -> tuple[Sentences, Sentences]:

@@ -7,6 +7,8 @@ from itertools import pairwise
 import keras
 import tensorflow as tf
 
+from mgtl_tf.models.precision import product
+
 Embedded = dict[str, tf.Tensor]  # what a task's embeddings hand to its other networks
 
 
@@ -25,8 +27,13 @@ class Layer(keras.Layer):
         )
 
 
-def dense(inputs: int, outputs: int, activation: str | None = None) -> keras.layers.Dense:
-    layer = keras.layers.Dense(outputs, activation)
+class Dense(keras.layers.Dense):
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        return self.activation(tf.nn.bias_add(product(values, self.kernel), self.bias))
+
+
+def dense(inputs: int, outputs: int, activation: str | None = None) -> Dense:
+    layer = Dense(outputs, activation)
     layer.build((None, inputs))
     return layer
 

@@ -4,8 +4,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.models.dam import Sentences, attention, rows_or_zeros, sides
+from mgtl_tf.models.dam import Sentences, attention, sides
 from mgtl_tf.models.layers import Embedded, Layer, Mlp
+from mgtl_tf.models.pooling import rows_or_zeros
 
 MATCH_SIGNALS = 10
 

@@ -78,6 +78,7 @@ def _update_rows(
     if moments[1].shape != table.shape:
         square = tf.reduce_mean(square, 1, keepdims=True)
     square = BETA_2 * tf.gather(moments[1], rows) + (1 - BETA_2) * square
-    moments[0].scatter_update(tf.IndexedSlices(mean, rows))
-    moments[1].scatter_update(tf.IndexedSlices(square, rows))
-    table.scatter_sub(tf.IndexedSlices(mean * (rate / (tf.sqrt(square) + EPSILON)), rows))
+    # Reading and writing the rows takes half the time of `scatter_sub`.
+    moved = tf.gather(table, rows) - mean * (rate / (tf.sqrt(square) + EPSILON))
+    for variable, values in zip((*moments, table), (mean, square, moved), strict=True):
+        variable.scatter_update(tf.IndexedSlices(values, rows))

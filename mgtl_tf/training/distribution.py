@@ -15,6 +15,7 @@ from mgtl_tf.bounds import Count
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Batch, Episode
 from mgtl_tf.methods.recipe import Schedule
+from mgtl_tf.models.precision import mixed_precision
 from mgtl_tf.workers import ALONE, Workers
 
 Values = dict[str, np.ndarray]
@@ -56,7 +57,7 @@ class Distribution:
 
     def compile(self, episode: Episode, like: Batch) -> Callable[[Batch], Values]:
         """Takes this worker's batches, and gives the logs of all replicas together."""
-        local = self.replicas // self.workers.count
+        local, episode = self.replicas // self.workers.count, mixed_precision()(episode)
 
         def on_replicas(batches: Batch) -> tuple:
             def part(context: tf.distribute.experimental.ValueContext) -> Batch:

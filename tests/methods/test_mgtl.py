@@ -121,7 +121,8 @@ def test_dropped_rows_do_not_change_the_model(config):
 
 @pytest.mark.parametrize("config", [PAPER, "gin/rec.gin"])
 def test_an_empty_selection_still_learns_from_the_target(config):
-    fitted = fit(params=[*SMALL, "Game.threshold=1.0"], config=config)
+    wide = ["Rec.width=64", "Rec.selector_width=64"] if config == PAPER else []
+    fitted = fit(params=[*SMALL, *wide, "Game.threshold=1.0"], config=config)
     assert fitted.trainer.diverged is None
     assert fitted.effort()["source_rows_trained"] == 0
     assert fitted.grades()["test"]["auc"] > 0.7

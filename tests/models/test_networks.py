@@ -7,12 +7,13 @@ import tensorflow as tf
 from scipy.special import softmax
 
 from mgtl_tf.data.layout import Layout
+from mgtl_tf.models import precision
 from mgtl_tf.models.dam import DecomposableAttention, Sentences, WordEmbeddings
 from mgtl_tf.models.embeddings import Arrangement, FieldEmbeddings, FirstLayer, Priors
 from mgtl_tf.models.frozen import frozen
 from mgtl_tf.models.matcher import MatchingAttention, _with_neighbours
 from mgtl_tf.models.optimizer import Adam
-from mgtl_tf.models.pooling import pooled_mean
+from mgtl_tf.models.pooling import pooled_mean, sum_of_fields
 
 LAYOUT = Layout(sizes=[3, 400, 7, 300], slots=[1, 1, 1, 4], ordered=[False, False, True, False])
 
@@ -58,8 +59,9 @@ def test_pooling_and_folding_equal_a_padded_lookup_and_a_dense_layer(width, hidd
     assert_same_values_and_gradients(lambda: first(embeddings(ids)), plain, weights)
 
 
-@pytest.mark.parametrize("width", [3, 40])
-def test_a_pooled_mean_equals_tensorflows(width):
+@pytest.mark.parametrize(("width", "gpus"), [(3, []), (40, []), (40, ["GPU:0"])])
+def test_a_pooled_mean_equals_tensorflows(width, gpus, monkeypatch):
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: gpus)
     rng = np.random.default_rng(0)
     vectors, places = variable(9, width), np.int32(rng.integers(8, size=50))
     segments = np.int32(np.sort(rng.choice([0, 2, 3, 5], 50)))
@@ -68,6 +70,42 @@ def test_a_pooled_mean_equals_tensorflows(width):
         lambda: tf.sparse.segment_mean(vectors, places, segments, num_segments=7),
         [vectors],
     )
+
+
+@pytest.mark.parametrize("rows", [0, 7])
+def test_a_sum_of_many_fields_equals_a_plain_gather(rows):
+    vectors, ids = (
+        variable(90, 40),
+        np.int32(np.random.default_rng(0).integers(88, size=(rows, 37))),
+    )
+    assert_same_values_and_gradients(
+        lambda: sum_of_fields(vectors, tf.constant(ids)),
+        lambda: tf.reduce_sum(tf.gather(vectors, ids), 1),
+        [vectors],
+    )
+
+
+@pytest.mark.parametrize("rows", [0, 130])
+def test_mixed_precision_rounds_large_products_and_their_gradients_by_under_a_percent(
+    rows, monkeypatch
+):
+    monkeypatch.setattr(precision, "bfloat16_pays", lambda: True)
+    values, kernel = variable(rows, 128), variable(128, 256)
+
+    def results(values):
+        with tf.GradientTape() as tape:
+            tape.watch(values)
+            output, small = (precision.product(values, part) for part in (kernel, kernel[:, :128]))
+            loss = tf.reduce_sum(output**2)
+        return small, output, *tape.gradient(loss, [values, kernel])
+
+    spec = [tf.TensorSpec([None, 128])]
+    mixed = tf.function(precision.mixed_precision()(results), spec, autograph=False)(values)
+    small, *large = zip(mixed, results(values), strict=True)
+    np.testing.assert_allclose(*small, atol=1e-4)
+    for found, expected in large:
+        error, size = np.linalg.norm(found - expected), np.linalg.norm(expected)
+        assert 1e-4 * size <= error <= 1e-2 * size
 
 
 def with_priors(width):

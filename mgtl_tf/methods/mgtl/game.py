@@ -95,9 +95,11 @@ class Mgtl(Restartable):
         """Plays each batch, then pays the selector for each."""
         if train_model and self.game.blind_spot:
             self.blind_spot.move(self.source_score, batches.source.ids[0])
-        before = self.validation_loss() if train_model else 0.0
-        history, logs = for_each(partial(self.play, players, train_model), batches)
-        delayed = rewards.delayed(before, logs.pop("validation_loss"))
+        # The selector stands still while the others play, so it can score the batches side by side.
+        scores = for_each(lambda rows: self.source_score(rows.ids, rows.domain), batches.source, 2)
+        history, logs = for_each(partial(self.play, players, train_model), (batches, scores))
+        last = self.validation_loss() if train_model else 0.0
+        delayed = rewards.delayed(logs.pop("validation_loss"), last)
         later = rewards.returns(delayed, self.game.discount)
 
         def reinforce(record: tuple[Graded, tf.Tensor]) -> tf.Tensor:
@@ -109,12 +111,15 @@ class Mgtl(Restartable):
         losses = for_each(reinforce, (history, later))
         return logs | {"delayed_reward": delayed, "selector_loss": losses}
 
-    def play(self, players: Adam, train_model: bool, batch: Batch) -> tuple[Graded, Logs]:
-        source = batch.source
-        probability = self.source_score(source.ids, source.domain)
+    def play(
+        self, players: Adam, train_model: bool, turn: tuple[Batch, tf.Tensor]
+    ) -> tuple[Graded, Logs]:
+        (source, target), probability = turn
+        # Taken before the update, it is worked out alongside the gradients.
+        validation_loss = self.validation_loss() if train_model else tf.constant(0.0)
         kept = self.keep(probability)
         places = tf.where(kept)
-        rows = Rows.join([source.take(places[:, 0]), batch.target])
+        rows = Rows.join([source.take(places[:, 0]), target])
         immediate = predicted = tf.zeros_like(probability)
         if self.policy.grades_dropped_rows:
             blind = train_model and self.game.blind_spot
@@ -126,8 +131,7 @@ class Mgtl(Restartable):
             agreement = rewards.agreement(source.label, predicted)
             logs["agreement_reward"] = rewards.mean_where(agreement, kept)
         logs["immediate_reward"] = rewards.mean_where(immediate, kept)
-        logs["keep_probability"] = probability
-        logs["validation_loss"] = self.validation_loss() if train_model else tf.constant(0.0)
+        logs |= {"keep_probability": probability, "validation_loss": validation_loss}
         return Graded(source, kept, immediate, predicted), logs
 
     def keep(self, probability: tf.Tensor) -> tf.Tensor:

@@ -27,9 +27,10 @@ def immediate(logits: tf.Tensor) -> tf.Tensor:
     return tf.nn.softplus(logits)
 
 
-def delayed(previous: tf.Tensor, losses: tf.Tensor) -> tf.Tensor:
-    """Eq. 9: how far each batch's update lowered the validation loss."""
-    return tf.concat([[previous], losses[:-1]], 0) - losses
+def delayed(losses: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
+    """Eq. 9: how far each batch's update lowered the validation loss, from the `losses` before
+    each update and the one after the `last`."""
+    return losses - tf.concat([losses[1:], [last]], 0)
 
 
 def returns(rewards: tf.Tensor, discount: float) -> tf.Tensor:
