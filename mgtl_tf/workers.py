@@ -16,6 +16,7 @@ Value = TypeVar("Value")
 # tf.distribute numbers its own collectives from 1.
 GROUP_KEY = 1 << 20
 PIECE_WORDS = 1 << 22  # gRPC carries at most 2 GB in a message
+LOST_CONTACT = tf.errors.UnavailableError, tf.errors.CancelledError, tf.errors.AbortedError
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,26 @@ class Workers:
     @contextmanager
     def together(self) -> Iterator[None]:
         """All leave the block at once, and a user's mistake that one meets stops them all."""
+        with self._noticing_loss():
+            try:
+                yield
+            except UserError as error:
+                if self.count > 1 and not isinstance(error, _Heard):
+                    self._exchange(UserError(str(error)))
+                raise
+            self.gather(None)
+
+    @contextmanager
+    def _noticing_loss(self) -> Iterator[None]:
         try:
             yield
-        except UserError as error:
-            if self.count > 1 and not isinstance(error, _Heard):
-                self._exchange(UserError(str(error)))
-            raise
-        self.gather(None)
+        except LOST_CONTACT as error:
+            if self.count == 1:
+                raise
+            raise UserError(
+                "Another worker has stopped or cannot be reached. Start the same command on all "
+                "of them again, and the run carries on."
+            ) from error
 
     def _exchange(self, value: Any) -> list[Any]:
         message = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)

@@ -22,8 +22,8 @@ TOLERANCE = 0.02  # on losses; a GPU multiplies in TensorFloat-32
 
 
 def check_gpu() -> None:
-    build_info = tf.sysconfig.get_build_info()
-    print(f"TensorFlow {tf.__version__}, built for CUDA {build_info.get('cuda_version', 'none')}")
+    built = "with" if tf.test.is_built_with_cuda() else "without"
+    print(f"TensorFlow {tf.__version__}, built {built} CUDA")
     if not (gpus := tf.config.list_physical_devices("GPU")):
         raise UserError(
             "TensorFlow finds no GPU. See that nvidia-smi lists one, and install CUDA's parts "

@@ -30,3 +30,12 @@ def load(path: Path) -> tuple[dict[str, Any], dict[str, Arrays]]:
             return json.loads(str(stored["progress"])), groups
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
         raise UserError(f"{path} is damaged ({error}). Delete it to train afresh.") from None
+
+
+def migrated(stored: Arrays, slots: Sequence[Any]) -> Arrays:
+    """The first release stored a second moment for each column of a wide table. The one per row
+    that `Adam` keeps is their mean."""
+    return [
+        value if value.shape == tuple(slot.shape) else value.mean(1, keepdims=True)
+        for value, slot in zip(stored, slots, strict=True)
+    ]

@@ -1,8 +1,9 @@
 """Spreads training over devices and machines, through `tf.distribute`."""
 
 import os
+import signal
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -139,7 +140,12 @@ def configured_workers() -> Workers:
 
 @cache
 def _multi_worker() -> tf.distribute.Strategy:
-    return tf.distribute.MultiWorkerMirroredStrategy()
+    # TensorFlow takes SIGTERM over, as a notice of pre-emption, and then nothing stops on it.
+    on_termination = signal.getsignal(signal.SIGTERM)
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    with suppress(ValueError):  # off the main thread
+        signal.signal(signal.SIGTERM, on_termination)
+    return strategy
 
 
 @cache

@@ -140,7 +140,7 @@ class Trainer:
         if self._recorded:
             stored, self._stored = self._stored, {}
             _assign(self.method.variables, stored["method"])
-            _assign(slots, stored["slots"])
+            _assign(slots, checkpoints.migrated(stored["slots"], slots))
             progress = _Progress(self._recorded.pop(), stored.get("avg", []), stored["best"])
             self.outcomes.append(progress.outcome)
             return progress

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -85,7 +86,10 @@ if not params:  # several workers
     del runs["encoder"]
     runs["again"], runs["bad"] = tables, tables | {"source": "bad-*.parquet"}
     runs["unlike"] = tables | {"seed": int(name[-1])}
+    runs["lost"] = tables
 for task, given in runs.items():
+    if (task, name) == ("lost", "process1"):
+        signal.raise_signal(signal.SIGTERM)
     settings = [*QUICK, "Kmm.anchors=200", "Game.discriminator_steps=0", *params]
     try:
         run = mgtl_tf.train(
@@ -94,4 +98,4 @@ for task, given in runs.items():
         seen[task] = run and run.metrics
     except mgtl_tf.UserError as error:
         seen[task] = str(error)
-Path(f"{name}.pickle").write_bytes(pickle.dumps(seen))
+    Path(f"{name}.pickle").write_bytes(pickle.dumps(seen))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import pickle
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,7 @@ def launch(folder, environments, *params):
             held.callback(processes[-1].kill)
         for process in processes:
             errors = process.communicate(timeout=400)[1]
-            assert process.returncode == 0, errors
+            assert process.returncode in (0, -signal.SIGTERM), errors
         return [pickle.loads(Path(f"{name}.pickle").read_bytes()) for name in names]
 
 
@@ -96,6 +97,11 @@ def test_one_workers_mistake_stops_all_with_its_cause(workers):
     for seen in workers:
         assert "bad-1.parquet: the label 'label' has the value '2'" in seen["bad"]
         assert "differ in Settings.seed" in seen["unlike"]
+
+
+def test_a_worker_that_is_told_to_stop_does_and_the_chief_says_so(workers):
+    assert "lost" not in workers[1]
+    assert "Another worker has stopped" in workers[0]["lost"]
 
 
 def test_another_number_of_workers_may_not_resume(workers, folder):

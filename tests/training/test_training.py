@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,6 +9,7 @@ from sklearn import metrics as reference
 from mgtl_tf import UserError
 from mgtl_tf.data.store import Rows
 from mgtl_tf.runs import fitting
+from mgtl_tf.training import checkpoints, loop
 from mgtl_tf.training.distribution import Distribution
 from mgtl_tf.training.metrics import Calibration, auc, differences, evaluate
 from tests.helpers import build, clicks, fit
@@ -71,6 +74,26 @@ def test_training_stops_early_on_its_best_weights_without_retracing(monkeypatch)
     assert outcome.curve.index(outcome.best) == len(outcome.curve) - 3
     assert fitted.grades()["validation"]["logloss"] == pytest.approx(outcome.best.logloss)
     assert len(compiled) == 1
+
+
+def test_a_checkpoint_with_a_second_moment_for_each_column_resumes(monkeypatch):
+    path, save = Path("checkpoint.npz"), checkpoints.save
+
+    def save_as_first_released(path, progress, groups):
+        steps, mean, square, *others = groups["slots"]
+        assert square.shape[1] == 1
+        by_column = square * np.float32([0, 2] * 32)
+        save(path, progress, groups | {"slots": [steps, mean, by_column, *others]})
+        raise KeyboardInterrupt
+
+    def train(checkpoint):
+        return fitting.fit(build("target_only", ["Rec.width=64"]), 0, checkpoint=checkpoint)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(checkpoints, "save", save_as_first_released)
+        train(path)
+    np.testing.assert_allclose(train(path).test_logits, train(None).test_logits, atol=1e-3)
 
 
 def test_rows_of_weight_zero_teach_nothing():
