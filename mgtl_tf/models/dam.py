@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.models.layers import Embedded, Layer, Mlp, dense
-from mgtl_tf.models.pooling import pooled_mean, rows_or_zeros
+from mgtl_tf.models.pooling import placed, pooled_mean, rows_or_zeros
 
 
 class WordEmbeddings(Layer):
@@ -63,9 +63,8 @@ class Sentences:
         @tf.custom_gradient
         def pack(values: tf.Tensor) -> tuple:
             def gradient(upstream: tf.Tensor) -> tf.Tensor:  # gathering beats scattering
-                numbers = tf.range(1, tf.size(self.row) + 1)
-                shape = tf.shape(self.places, tf.int64)
-                return rows_or_zeros(upstream, tf.scatter_nd(self.cells, numbers, shape) - 1)
+                cells = self.row * tf.shape(values)[1] + tf.cast(self.cells[:, 1], tf.int32)
+                return tf.reshape(placed(upstream, cells, tf.size(self.places)), tf.shape(values))
 
             return tf.gather_nd(values, self.cells), gradient
 

@@ -91,7 +91,7 @@ class FieldEmbeddings(Layer):
         distinct, places, uses = tf.unique_with_counts(ids)
         pooled_count = tf.size(distinct)
         if len(self.folded):
-            in_grid = tf.math.bincount(folded_ids + self._shifts)  # ten times as fast as `unique`
+            in_grid = tf.math.bincount(folded_ids + self._shifts)  # spares `unique` its hashing
             used = tf.cast(tf.where(in_grid > 0)[:, 0], tf.int32)
             small = used - tf.gather(self._shifts, used // self._most)
             small_uses = tf.gather(in_grid, used)

@@ -1,6 +1,6 @@
 """Lets training take its large matrix products in bfloat16, on CPUs that have instructions for it.
 
-Weights, sums, validation and exports stay float32.
+Weights stay float32, and so does all that runs outside an episode: metrics and exports.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from pathlib import Path
 import tensorflow as tf
 
 LEAST_INPUTS, LEAST_OUTPUTS = 128, 256  # in a smaller product, converting eats the gain
-ROW_MULTIPLE = 128  # oneDNN compiles a bfloat16 kernel for each shape, which costs ten products
+ROW_MULTIPLE = 128  # oneDNN compiles a bfloat16 kernel for each shape, which outlasts the product
 _is_mixed = ContextVar("is_mixed", default=False)
 
 
