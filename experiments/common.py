@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from mgtl_tf import api
-from mgtl_tf.data.dataset import prepare
+from mgtl_tf.data.store.dataset import prepare
 from mgtl_tf.methods.base import Method
 from mgtl_tf.runs import config, fitting
 from mgtl_tf.runs.comparison import stored_result

@@ -5,8 +5,8 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from experiments.common import mean, parse, show
-from mgtl_tf.data.simulator import Simulated
-from mgtl_tf.data.tables import Chunk
+from mgtl_tf.data.io.simulator import Simulated
+from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.runs.fitting import fit
 from mgtl_tf.training.metrics import auc
 

@@ -22,9 +22,10 @@ import tensorflow as tf
 
 from experiments import plain_keras
 from experiments.plain_keras import EPISODE, POOL, REC, SEQUENCE, VOCABULARY
-from mgtl_tf.data.dataset import Data
-from mgtl_tf.data.layout import Layout
-from mgtl_tf.data.store import Rows, Store
+from mgtl_tf.data.features.layout import Layout
+from mgtl_tf.data.store.dataset import Data
+from mgtl_tf.data.store.disk import Store
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.mgtl.game import Mgtl
 from mgtl_tf.runs import config
 from mgtl_tf.runs.fitting import build

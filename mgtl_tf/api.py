@@ -8,7 +8,7 @@ import gin
 import keras
 import pandas as pd
 
-from mgtl_tf.data.inputs import Inputs, inputs
+from mgtl_tf.data.io.inputs import Inputs, inputs
 from mgtl_tf.runs import comparison, config
 from mgtl_tf.runs import train as training
 from mgtl_tf.runs.finished import Run

@@ -11,7 +11,7 @@ import pandas as pd
 
 import mgtl_tf
 from mgtl_tf import api
-from mgtl_tf.data.dataset import prepare
+from mgtl_tf.data.store.dataset import prepare
 from mgtl_tf.runs import fitting
 from mgtl_tf.runs.settings import settings
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from experiments.benchmark import made_up
 from experiments.benchmark.processes import mgtl
-from mgtl_tf.data.files import Files
+from mgtl_tf.data.io.files import Files
 from mgtl_tf.runs.folder import RunFolder
 from mgtl_tf.serving.scoring import Scorer
 

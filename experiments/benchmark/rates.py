@@ -10,8 +10,8 @@ from typing import Any
 
 from experiments.benchmark import made_up
 from mgtl_tf import api
-from mgtl_tf.data.dataset import prepare
-from mgtl_tf.data.files import Files
+from mgtl_tf.data.io.files import Files
+from mgtl_tf.data.store.dataset import prepare
 from mgtl_tf.runs.fitting import build, fit
 from mgtl_tf.runs.folder import RunFolder
 from mgtl_tf.runs.settings import settings

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 import keras
 import tensorflow as tf
 
-from mgtl_tf.data.dataset import Data
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.dataset import Data
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.recipe import Recipe, Schedule
 from mgtl_tf.models.optimizer import Adam
 from mgtl_tf.models.transfer import Networks, TransferModel

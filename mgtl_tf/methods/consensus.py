@@ -4,7 +4,7 @@ import gin
 import tensorflow as tf
 
 from mgtl_tf.bounds import Count, Strength
-from mgtl_tf.data.store import TARGET, Rows
+from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.methods.base import Fit, Logs, Method, Setup
 from mgtl_tf.methods.mgtl.rewards import mean_where
 from mgtl_tf.methods.supervised import supervised

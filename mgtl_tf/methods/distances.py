@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from mgtl_tf.data.store import TARGET
+from mgtl_tf.data.store.rows import TARGET
 
 
 def squared_distances(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:

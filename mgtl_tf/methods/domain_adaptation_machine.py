@@ -6,7 +6,7 @@ import gin
 import tensorflow as tf
 
 from mgtl_tf.bounds import Strength
-from mgtl_tf.data.store import TARGET, Rows
+from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.methods.base import Fit, Logs, Method, Setup
 from mgtl_tf.methods.distances import squared_mmd
 from mgtl_tf.methods.mgtl.rewards import mean_where

@@ -3,7 +3,7 @@
 import gin
 import tensorflow as tf
 
-from mgtl_tf.data.store import TARGET, Rows
+from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.methods.base import Fit, Logs, Method, Setup
 from mgtl_tf.methods.supervised import supervised
 from mgtl_tf.models.transfer import mean_log_loss

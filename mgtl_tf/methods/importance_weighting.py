@@ -6,7 +6,7 @@ import gin
 import tensorflow as tf
 
 from mgtl_tf.bounds import Count, Positive
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Fit, Logs, Setup
 from mgtl_tf.methods.mgtl.rewards import discriminator_loss
 from mgtl_tf.methods.supervised import supervised

@@ -3,7 +3,7 @@
 import gin
 
 from mgtl_tf.bounds import Strength
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Fit, Logs, Method, Setup
 from mgtl_tf.methods.distances import by_domain, squared_mmd
 from mgtl_tf.methods.supervised import supervised

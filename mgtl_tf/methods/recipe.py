@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import gin
 
 from mgtl_tf.bounds import Count, Positive, Rate
-from mgtl_tf.data.dataset import Data
+from mgtl_tf.data.store.dataset import Data
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from mgtl_tf.bounds import Count, Share
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Batch, Fit, Logs, Method, Phase, Setup, for_each
 from mgtl_tf.methods.mgtl import rewards
 from mgtl_tf.models.layers import Mlp

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Batch, Logs, Method, Phase, Setup, for_each
 from mgtl_tf.models.transfer import TransferModel
 

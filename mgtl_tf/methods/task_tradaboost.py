@@ -6,7 +6,7 @@ import tensorflow as tf
 from sklearn.linear_model import LogisticRegression
 
 from mgtl_tf.bounds import Count
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Fit, Method, Setup
 from mgtl_tf.methods.supervised import first_look
 

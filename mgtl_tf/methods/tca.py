@@ -8,7 +8,7 @@ import scipy.linalg
 import tensorflow as tf
 
 from mgtl_tf.bounds import Count, Positive
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Fit, Logs, Method, Setup
 from mgtl_tf.methods.supervised import supervised
 from mgtl_tf.models.layers import Mlp

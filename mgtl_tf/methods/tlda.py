@@ -4,7 +4,7 @@ import gin
 import tensorflow as tf
 
 from mgtl_tf.bounds import Count, Strength
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Fit, Logs, Method, Setup
 from mgtl_tf.methods.distances import by_domain
 from mgtl_tf.methods.supervised import supervised

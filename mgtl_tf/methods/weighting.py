@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import tensorflow as tf
 
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Batch, Fit, Method
 from mgtl_tf.methods.supervised import supervised
 

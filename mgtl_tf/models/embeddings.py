@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.layout import Layout
+from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.models.frozen import is_frozen, precomputed
 from mgtl_tf.models.layers import Embedded, Layer
 from mgtl_tf.models.pooling import placed, pooled_mean, sum_of_fields

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.store import TARGET, Rows
+from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.models.layers import Embedded, Layer, Mlp
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgtl_tf.data.encoder import Encoder
-from mgtl_tf.data.fields import Buckets
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.features.encoder import Encoder
+from mgtl_tf.data.features.fields import Buckets
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Outcome
 from mgtl_tf.training.metrics import auc
 

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import expit
 
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.report.evidence import Distribution, Evidence
 
 COLOURS = {"source": "#9aa5b1", "kept": "#1f77b4", "target": "#e8822a"}

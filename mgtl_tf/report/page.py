@@ -12,9 +12,9 @@ from scipy.special import expit
 
 from mgtl_tf.atomic import write_text
 from mgtl_tf.bounds import Whole
-from mgtl_tf.data.cells import as_text
-from mgtl_tf.data.dataset import EXAMPLE_ROWS, Data
-from mgtl_tf.data.splits import Split, read_groups
+from mgtl_tf.data.schema.cells import as_text
+from mgtl_tf.data.schema.splits import Split, read_groups
+from mgtl_tf.data.store.dataset import EXAMPLE_ROWS, Data
 from mgtl_tf.report import evidence, figures
 from mgtl_tf.report.evidence import Evidence
 from mgtl_tf.training.metrics import differences

@@ -13,9 +13,9 @@ import pandas as pd
 from scipy import stats
 
 from mgtl_tf.atomic import publishing, remove, write_text
-from mgtl_tf.data.dataset import prepare
-from mgtl_tf.data.inputs import Inputs
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.io.inputs import Inputs
+from mgtl_tf.data.store.dataset import prepare
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Method
 from mgtl_tf.report import figures

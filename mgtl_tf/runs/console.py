@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from mgtl_tf.data.dataset import Data
-from mgtl_tf.data.inputs import Inputs
+from mgtl_tf.data.io.inputs import Inputs
+from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.runs.folder import RunFolder
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from mgtl_tf.data.inputs import as_table
-from mgtl_tf.data.tables import Chunk, Table
+from mgtl_tf.data.io.inputs import as_table
+from mgtl_tf.data.io.tables import Chunk, Table
 from mgtl_tf.errors import UserError
 from mgtl_tf.runs import config
 from mgtl_tf.runs.folder import RunFolder

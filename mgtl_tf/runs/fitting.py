@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.dataset import Data
+from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Method, Setup
 from mgtl_tf.methods.recipe import Recipe

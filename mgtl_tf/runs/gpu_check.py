@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.dataset import prepare
-from mgtl_tf.data.inputs import inputs
+from mgtl_tf.data.io.inputs import inputs
+from mgtl_tf.data.store.dataset import prepare
 from mgtl_tf.errors import UserError
 from mgtl_tf.runs import config
 from mgtl_tf.runs.fitting import build

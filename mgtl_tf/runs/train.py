@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from mgtl_tf.data.dataset import Data, prepare
-from mgtl_tf.data.giveaways import giveaways
-from mgtl_tf.data.inputs import Inputs
+from mgtl_tf.data.features.giveaways import giveaways
+from mgtl_tf.data.io.inputs import Inputs
+from mgtl_tf.data.store.dataset import Data, prepare
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Method
 from mgtl_tf.methods.target_only import TargetOnly

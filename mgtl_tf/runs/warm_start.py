@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mgtl_tf.atomic import publishing
-from mgtl_tf.data.encoder import Encoder
+from mgtl_tf.data.features.encoder import Encoder
 from mgtl_tf.errors import UserError
 from mgtl_tf.models.transfer import Networks, TransferModel
 from mgtl_tf.runs.folder import RunFolder

@@ -10,8 +10,8 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from mgtl_tf.atomic import publishing
-from mgtl_tf.data.encoder import Encoder
-from mgtl_tf.data.tables import Chunk
+from mgtl_tf.data.features.encoder import Encoder
+from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.models.frozen import Results, frozen
 from mgtl_tf.serving import signature
 from mgtl_tf.serving.scoring import DESCRIPTION, Scorer

@@ -9,7 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from mgtl_tf.atomic import publishing
-from mgtl_tf.data.tables import Chunk, key, quoted, sql
+from mgtl_tf.data.io.tables import Chunk, key, quoted, sql
 from mgtl_tf.errors import UserError
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from mgtl_tf.data.cells import Column, read_raw
-from mgtl_tf.data.tables import Chunk
+from mgtl_tf.data.io.tables import Chunk
+from mgtl_tf.data.schema.cells import Column, read_raw
 from mgtl_tf.errors import UserError
 
 DESCRIPTION = "assets.extra/signature.json"

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.cells import Column
-from mgtl_tf.data.encoder import Encoder
-from mgtl_tf.data.fields import Buckets, Category
+from mgtl_tf.data.features.encoder import Encoder
+from mgtl_tf.data.features.fields import Buckets, Category
+from mgtl_tf.data.schema.cells import Column
 
 MISSING: dict[str, Any] = {"number": np.nan, "timestamp": 0}
 FORMS = {

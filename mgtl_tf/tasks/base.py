@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from mgtl_tf.data.dataset import Data
-from mgtl_tf.data.encoder import Encoder
-from mgtl_tf.data.sample import Sample
+from mgtl_tf.data.features.encoder import Encoder
+from mgtl_tf.data.schema.sample import Sample
+from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.models.transfer import Heads, Networks
 
 

@@ -11,14 +11,14 @@ import tensorflow as tf
 from pydantic import Field
 
 from mgtl_tf.bounds import Count, Rate, Strength, Whole
-from mgtl_tf.data.dataset import Data
-from mgtl_tf.data.encoder import Encoder
-from mgtl_tf.data.giveaways import giveaways
-from mgtl_tf.data.labels import Labels
-from mgtl_tf.data.sample import Sample
-from mgtl_tf.data.schema import Columns
-from mgtl_tf.data.store import TARGET, Rows
-from mgtl_tf.data.vocabulary import Vocabulary, matches
+from mgtl_tf.data.features.encoder import Encoder
+from mgtl_tf.data.features.giveaways import giveaways
+from mgtl_tf.data.features.vocabulary import Vocabulary, matches
+from mgtl_tf.data.schema.inference import Columns
+from mgtl_tf.data.schema.labels import Labels
+from mgtl_tf.data.schema.sample import Sample
+from mgtl_tf.data.store.dataset import Data
+from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.models.embeddings import Arrangement, FieldEmbeddings, Priors
 from mgtl_tf.models.layers import Embedded
 from mgtl_tf.models.tower import Scorer, Selector, Tower

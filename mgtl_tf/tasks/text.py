@@ -10,13 +10,13 @@ import keras
 import numpy as np
 
 from mgtl_tf.bounds import Count, Rate
-from mgtl_tf.data.cells import Column
-from mgtl_tf.data.dataset import Data
-from mgtl_tf.data.encoder import Encoder
-from mgtl_tf.data.fields import Words
-from mgtl_tf.data.sample import Sample
-from mgtl_tf.data.vocabulary import count_values
-from mgtl_tf.data.word_vectors import download_glove, read_vectors, whitened
+from mgtl_tf.data.features.encoder import Encoder
+from mgtl_tf.data.features.fields import Words
+from mgtl_tf.data.features.vocabulary import count_values
+from mgtl_tf.data.io.word_vectors import download_glove, read_vectors, whitened
+from mgtl_tf.data.schema.cells import Column
+from mgtl_tf.data.schema.sample import Sample
+from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.models.dam import (
     DecomposableAttention,
     PairScorer,

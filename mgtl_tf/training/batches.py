@@ -2,8 +2,9 @@
 
 from collections.abc import Generator
 
-from mgtl_tf.data.dataset import Data
-from mgtl_tf.data.store import Rows, Store
+from mgtl_tf.data.store.dataset import Data
+from mgtl_tf.data.store.disk import Store
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Batch
 from mgtl_tf.methods.recipe import Schedule
 from mgtl_tf.threads import map_ahead

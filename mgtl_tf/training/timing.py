@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgtl_tf.data.dataset import Data
+from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.methods.base import Phase
 from mgtl_tf.training.batches import episode_batches
 from mgtl_tf.training.distribution import Distribution, Values

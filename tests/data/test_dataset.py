@@ -6,10 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mgtl_tf import UserError
-from mgtl_tf.data import sample, store
-from mgtl_tf.data.splits import Split
-from mgtl_tf.data.store import Rows, Store
-from mgtl_tf.data.tables import Chunk
+from mgtl_tf.data.io.tables import Chunk
+from mgtl_tf.data.schema import sample
+from mgtl_tf.data.schema.splits import Split
+from mgtl_tf.data.store import disk as store
+from mgtl_tf.data.store.disk import Store
+from mgtl_tf.data.store.rows import Rows
 from tests.helpers import clicks, prepared, shop_rows
 
 

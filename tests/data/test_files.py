@@ -148,7 +148,7 @@ def test_a_word_among_numbers_is_found_even_outside_the_sample(monkeypatch):
     source.loc[2900, "price"] = "oops"
     source.to_csv("source.csv", index=False)
     for sampled in (10_000, 50):
-        monkeypatch.setattr("mgtl_tf.data.sample.MAX_ROWS", sampled)
+        monkeypatch.setattr("mgtl_tf.data.schema.sample.MAX_ROWS", sampled)
         with pytest.raises(UserError, match="source.csv: the number column 'price' holds 'oops'"):
             prepared(source="source.csv")
 

@@ -9,12 +9,12 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mgtl_tf.data import sample
-from mgtl_tf.data.cells import Column
-from mgtl_tf.data.fields import PAD, Category, Items
-from mgtl_tf.data.files import Files
-from mgtl_tf.data.inputs import Filtered
-from mgtl_tf.data.tables import Chunk
+from mgtl_tf.data.features.fields import PAD, Category, Items
+from mgtl_tf.data.io.files import Files
+from mgtl_tf.data.io.inputs import Filtered
+from mgtl_tf.data.io.tables import Chunk
+from mgtl_tf.data.schema import sample
+from mgtl_tf.data.schema.cells import Column
 from mgtl_tf.threads import map_ahead
 from tests.helpers import clicks, prepared
 

@@ -9,9 +9,9 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from mgtl_tf import UserError
-from mgtl_tf.data import word_vectors
-from mgtl_tf.data.fields import Words
-from mgtl_tf.data.word_vectors import download_glove, read_vectors
+from mgtl_tf.data.features.fields import Words
+from mgtl_tf.data.io import word_vectors
+from mgtl_tf.data.io.word_vectors import download_glove, read_vectors
 from tests.helpers import pairs, prepared
 
 TEXT = ("gin/text.gin",)

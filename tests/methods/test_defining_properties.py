@@ -9,7 +9,7 @@ from scipy.optimize import LinearConstraint, minimize
 from scipy.spatial.distance import jensenshannon
 from sklearn.metrics.pairwise import rbf_kernel
 
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.distances import squared_mmd
 from mgtl_tf.methods.kmm import match_means
 from mgtl_tf.methods.ruder_plank import row_features

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from scipy.special import softmax
 
-from mgtl_tf.data.layout import Layout
+from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.models import precision
 from mgtl_tf.models.dam import DecomposableAttention, Sentences, WordEmbeddings
 from mgtl_tf.models.embeddings import Arrangement, FieldEmbeddings, FirstLayer, Priors

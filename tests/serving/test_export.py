@@ -10,7 +10,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 import mgtl_tf
 from mgtl_tf import UserError
-from mgtl_tf.data.tables import Frame
+from mgtl_tf.data.io.tables import Frame
 from mgtl_tf.serving.scoring import Scorer
 from tests.helpers import QUICK, clicks, pairs, python, shop_rows, write_vectors
 

@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn import metrics as reference
 
 from mgtl_tf import UserError
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.runs import fitting
 from mgtl_tf.training import checkpoints, loop
 from mgtl_tf.training.distribution import Distribution

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.layout import Layout
+from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.methods.base import Score
 from mgtl_tf.models.layers import Layer
 

@@ -9,7 +9,7 @@ import gin
 import tensorflow as tf
 
 from mgtl_tf.bounds import Count, Positive, Share, Whole
-from mgtl_tf.data.store import TARGET, Rows
+from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.methods.base import Batch, Fit, Logs, Phase, Setup, for_each
 from mgtl_tf.methods.mgtl import rewards
 from mgtl_tf.methods.mgtl.blind_spot import BlindSpot

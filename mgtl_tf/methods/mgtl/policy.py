@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from mgtl_tf.bounds import Strength
-from mgtl_tf.data.store import Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.mgtl import rewards
 from mgtl_tf.models.layers import Layer
 

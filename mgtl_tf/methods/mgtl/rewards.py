@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.store import TARGET, Rows
+from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.models.transfer import TransferModel, mean_log_loss
 
 

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow as tf
 
-from mgtl_tf.data.delimited import Csv
-from mgtl_tf.data.tables import CHUNK_ROWS, UNTYPED, Chunk, Table, key, quoted, sql
-from mgtl_tf.data.tfrecord import read_tfrecord
+from mgtl_tf.data.io.delimited import Csv
+from mgtl_tf.data.io.tables import CHUNK_ROWS, UNTYPED, Chunk, Table, key, quoted, sql
+from mgtl_tf.data.io.tfrecord import read_tfrecord
 from mgtl_tf.errors import UserError
 
 UNEVEN_SHARES = 1.1  # the most by which one worker's bytes may exceed another's

@@ -8,8 +8,8 @@ from typing import Any
 import gin
 import numpy as np
 
-from mgtl_tf.data import cells
-from mgtl_tf.data.tables import Chunk
+from mgtl_tf.data.io.tables import Chunk
+from mgtl_tf.data.schema import cells
 from mgtl_tf.errors import UserError
 
 DROPPED = -1.0

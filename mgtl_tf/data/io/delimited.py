@@ -16,7 +16,7 @@ import pyarrow.csv
 from pydantic import Field
 
 from mgtl_tf.bounds import Whole
-from mgtl_tf.data.tables import CHUNK_ROWS, UNTYPED, key
+from mgtl_tf.data.io.tables import CHUNK_ROWS, UNTYPED, key
 from mgtl_tf.errors import UserError
 
 BLOCK_BYTES = 4 << 20

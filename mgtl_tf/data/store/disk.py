@@ -1,41 +1,15 @@
 """Encoded rows on disk, read back as an endless shuffled stream."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.workers import Workers
 
 WINDOW_BYTES = 16 << 20
 BLOCK_BYTES = 32 << 10
-TARGET = 0  # its domain index; the sources follow from 1
-
-
-class Rows(NamedTuple):
-    """NumPy arrays or tensors, with rows along the first axis."""
-
-    ids: Any  # int32 [rows, slots]
-    label: Any  # float32
-    weight: Any  # float32; 0 where a target row has no label
-    domain: Any  # int32
-
-    def take(self, rows: Any) -> "Rows":
-        if tf.is_tensor(self.ids):
-            return Rows(*(tf.gather(part, rows) for part in self))
-        return Rows(*(part[rows] for part in self))
-
-    def as_target(self) -> "Rows":
-        """The rows as if the target's, so that they train the head that will serve it."""
-        return self._replace(domain=self.domain * TARGET)
-
-    @staticmethod
-    def join(parts: Sequence["Rows"]) -> "Rows":
-        concat = tf.concat if tf.is_tensor(parts[0].ids) else np.concatenate
-        return Rows(*(concat(columns, 0) for columns in zip(*parts, strict=True)))
 
 
 class Store:

@@ -11,10 +11,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.cells import Column, Raw, read_raw
-from mgtl_tf.data.fields import PAD, Buckets, Category, Clock, Dates, Field, Items, Match, Words
-from mgtl_tf.data.layout import Layout
-from mgtl_tf.data.tables import Chunk
+from mgtl_tf.data.features.fields import (
+    PAD,
+    Buckets,
+    Category,
+    Clock,
+    Dates,
+    Field,
+    Items,
+    Match,
+    Words,
+)
+from mgtl_tf.data.features.layout import Layout
+from mgtl_tf.data.io.tables import Chunk
+from mgtl_tf.data.schema.cells import Column, Raw, read_raw
 
 FIELDS = {kind.__name__: kind for kind in (Buckets, Category, Clock, Dates, Items, Match, Words)}
 

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from mgtl_tf.data.layout import Layout
+from mgtl_tf.data.features.layout import Layout
 
 GIVEAWAY_AUC = 0.98
 FEWEST_ROWS = 5  # of either class, under which a high AUC is luck

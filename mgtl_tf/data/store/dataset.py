@@ -7,15 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from mgtl_tf.data import sample
-from mgtl_tf.data.encoder import Encoder
-from mgtl_tf.data.inputs import Inputs
-from mgtl_tf.data.labels import Labels
-from mgtl_tf.data.reader import Reader
-from mgtl_tf.data.sample import Sample
-from mgtl_tf.data.splits import Split
-from mgtl_tf.data.store import Rows, Store
-from mgtl_tf.data.tables import Chunk, Table, key
+from mgtl_tf.data.features.encoder import Encoder
+from mgtl_tf.data.io.inputs import Inputs
+from mgtl_tf.data.io.tables import Chunk, Table, key
+from mgtl_tf.data.schema import sample
+from mgtl_tf.data.schema.labels import Labels
+from mgtl_tf.data.schema.sample import Sample
+from mgtl_tf.data.schema.splits import Split
+from mgtl_tf.data.store.disk import Store
+from mgtl_tf.data.store.reader import Reader
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.errors import UserError
 from mgtl_tf.workers import ALONE, Workers
 

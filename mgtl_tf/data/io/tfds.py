@@ -10,8 +10,8 @@ import gin
 import pyarrow as pa
 import tensorflow as tf
 
-from mgtl_tf.data.tables import CHUNK_ROWS, Chunk, Table
-from mgtl_tf.data.tfrecord import to_arrow
+from mgtl_tf.data.io.tables import CHUNK_ROWS, Chunk, Table
+from mgtl_tf.data.io.tfrecord import to_arrow
 from mgtl_tf.errors import UserError
 
 TIMEOUT_SECONDS = 15

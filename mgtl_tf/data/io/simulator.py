@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from mgtl_tf.bounds import Count, Whole
-from mgtl_tf.data.tables import CHUNK_ROWS, Chunk, Table
+from mgtl_tf.data.io.tables import CHUNK_ROWS, Chunk, Table
 
 USERS, ITEMS, TASTES, LEVELS = 2_000, 1_500, 4, 6
 CONTRARY_BY_AGE = np.array([0.0, 0.0, 0.0, 0.4, 1.0, 1.0])

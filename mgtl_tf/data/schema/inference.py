@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mgtl_tf.bounds import Count
-from mgtl_tf.data import cells
-from mgtl_tf.data.cells import CellError, Column, Kind
-from mgtl_tf.data.tables import UNTYPED, WRAPPED, Chunk, key
+from mgtl_tf.data.io.tables import UNTYPED, WRAPPED, Chunk, key
+from mgtl_tf.data.schema import cells
+from mgtl_tf.data.schema.cells import CellError, Column, Kind
 from mgtl_tf.errors import UserError, suggest
 
 ID_NAME = re.compile(

@@ -7,9 +7,9 @@ from typing import Any
 
 import gin
 
-from mgtl_tf.data import simulator
-from mgtl_tf.data.files import Files
-from mgtl_tf.data.tables import Chunk, Frame, Table
+from mgtl_tf.data.io import simulator
+from mgtl_tf.data.io.files import Files
+from mgtl_tf.data.io.tables import Chunk, Frame, Table
 from mgtl_tf.errors import UserError
 from mgtl_tf.workers import Workers
 

@@ -12,8 +12,8 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.cells import MISSING, Raw
-from mgtl_tf.data.strings import Strings
+from mgtl_tf.data.schema.cells import MISSING, Raw
+from mgtl_tf.data.schema.strings import Strings
 
 PAD = -1
 MISSING_PATTERN = f"(?i)^({'|'.join(map(re.escape, MISSING))})$"

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from mgtl_tf.data.strings import Strings
-from mgtl_tf.data.tables import Chunk, sql
+from mgtl_tf.data.io.tables import Chunk, sql
+from mgtl_tf.data.schema.strings import Strings
 from mgtl_tf.errors import UserError
 
 Kind = Literal["category", "number", "timestamp", "list", "text"]

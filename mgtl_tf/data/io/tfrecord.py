@@ -8,7 +8,7 @@ import pyarrow as pa
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from mgtl_tf.data.tables import CHUNK_ROWS, WRAPPED
+from mgtl_tf.data.io.tables import CHUNK_ROWS, WRAPPED
 from mgtl_tf.errors import UserError
 
 DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}

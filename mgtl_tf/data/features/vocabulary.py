@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.bounds import Count
-from mgtl_tf.data.cells import Column
-from mgtl_tf.data.fields import Buckets, Category, Clock, Dates, Field, Items, Match
-from mgtl_tf.data.sample import Sample
-from mgtl_tf.data.schema import is_id_name
+from mgtl_tf.data.features.fields import Buckets, Category, Clock, Dates, Field, Items, Match
+from mgtl_tf.data.schema.cells import Column
+from mgtl_tf.data.schema.inference import is_id_name
+from mgtl_tf.data.schema.sample import Sample
 
 
 def count_values(field: Category, raws: Sequence[Any]) -> Counter[str]:

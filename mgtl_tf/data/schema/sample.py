@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mgtl_tf.data.cells import Column
-from mgtl_tf.data.tables import Chunk
+from mgtl_tf.data.io.tables import Chunk
+from mgtl_tf.data.schema.cells import Column
 
 MAX_ROWS = 400_000
 MAX_CELLS = 16_000_000

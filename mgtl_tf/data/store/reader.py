@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.cells import Raw, read_raw
-from mgtl_tf.data.encoder import Encoder
-from mgtl_tf.data.fields import Words
-from mgtl_tf.data.labels import DROPPED, Labels
-from mgtl_tf.data.store import TARGET, Rows
-from mgtl_tf.data.strings import Strings
-from mgtl_tf.data.tables import Chunk
+from mgtl_tf.data.features.encoder import Encoder
+from mgtl_tf.data.features.fields import Words
+from mgtl_tf.data.io.tables import Chunk
+from mgtl_tf.data.schema.cells import Raw, read_raw
+from mgtl_tf.data.schema.labels import DROPPED, Labels
+from mgtl_tf.data.schema.strings import Strings
+from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.threads import map_ahead
 from mgtl_tf.workers import Workers
 

@@ -10,10 +10,10 @@ import tensorflow as tf
 from pydantic import Field
 
 from mgtl_tf.bounds import Whole
-from mgtl_tf.data.cells import Column
-from mgtl_tf.data.fields import Category
-from mgtl_tf.data.schema import Columns
-from mgtl_tf.data.tables import Chunk
+from mgtl_tf.data.features.fields import Category
+from mgtl_tf.data.io.tables import Chunk
+from mgtl_tf.data.schema.cells import Column
+from mgtl_tf.data.schema.inference import Columns
 from mgtl_tf.errors import UserError
 
 

@@ -1,0 +1,1 @@
+"""Columns → ids, inside the TensorFlow graph."""
