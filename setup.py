@@ -20,14 +20,19 @@ setup(
     package_data={"": ["*.gin", "*.html"]},
     install_requires=[
         "absl-py>=2.0",
+        "chardet>=7.4",
+        "clevercsv>=0.8",
         "duckdb>=2.0",
         "filelock>=3.12",
+        "flatbuffers>=24",
         "gin-config>=0.5",
+        "google-crc32c>=1.6",
         "importlib-resources",  # tensorflow-datasets imports it without declaring it
         "jinja2>=3.1",
         "keras>=3.16,<4",
         "matplotlib>=3.8",
         "numpy>=2.2",
+        "openpyxl>=3.1",
         "optuna>=4.0",
         "pandas>=2.2",
         "pyarrow>=20",
@@ -39,6 +44,10 @@ setup(
         "tensorflow-datasets>=4.9.10",
         "tensorflow-serving-api>=2.21",
         "tqdm>=4.66",
+        "xopen>=2.1",
     ],
-    extras_require={"dev": ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"]},
+    extras_require={
+        "delta": ["deltalake>=1.0"],
+        "dev": ["deltalake>=1.0", "hypothesis", "mypy", "polars", "pytest", "pytest-xdist", "ruff"],
+    },
 )

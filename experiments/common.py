@@ -83,7 +83,7 @@ class Task:
         inputs = api.configure(files, [*self.args.gin_param, *params], self.flags())
         chosen = settings()
         with tempfile.TemporaryDirectory() as scratch:
-            data = prepare(inputs, chosen.task.fit_encoder, Path(scratch))
+            data = prepare(inputs, chosen.task, Path(scratch))
             yield fitting.build(chosen.method, chosen.task.networks(data), data, seed)
 
 

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from mgtl_tf.errors import UserError
+from mgtl_tf.errors import DataWarning, UserError
 
 if TYPE_CHECKING:
     from mgtl_tf.api import Run, compare, load, train
 
-__all__ = ["Run", "UserError", "compare", "load", "train"]
+__all__ = ["DataWarning", "Run", "UserError", "compare", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:

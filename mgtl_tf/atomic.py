@@ -2,19 +2,21 @@
 
 import json
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+DRAFT = ".draft-"
+
 
 @contextmanager
 def publishing(path: Path) -> Iterator[Path]:
     """Yields a draft path, which becomes `path` if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{path.name}")
-    remove(draft)
+    draft = path.with_name(f"{DRAFT}{secrets.token_hex(6)}")  # two writers must not share one
     try:
         yield draft
         for file in filter(Path.is_file, [draft, *draft.rglob("*")]):
@@ -26,7 +28,7 @@ def publishing(path: Path) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""The one exception that reaches users without a traceback."""
+"""What reaches users without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class UserError(Exception):
     """A mistake in files, flags or bindings. Its message names the cause and the fix."""
+
+
+class DataWarning(UserWarning):
+    """Rows were scored, but something about them makes the scores doubtful."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

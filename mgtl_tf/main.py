@@ -11,12 +11,13 @@ import errno
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 
 from absl import app, flags
 
 from mgtl_tf import runtime
-from mgtl_tf.errors import UserError
+from mgtl_tf.errors import DataWarning, UserError
 
 FLAGS = flags.FLAGS
 flags.DEFINE_multi_string("gin_file", [], "A gin file; later ones win.")
@@ -72,10 +73,14 @@ def run_command(arguments: Sequence[str]) -> None:
         check_gpu()
     elif is_scoring:
         run = api.load(FLAGS.run_dir, FLAGS.gin_file, FLAGS.gin_param)
-        if command == "predict":
-            written = run.predict(FLAGS.input, FLAGS.output)
-        else:
-            written = run.select(FLAGS.input, FLAGS.output, FLAGS.source_number)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", DataWarning)
+            if command == "predict":
+                written = run.predict(FLAGS.input, FLAGS.output)
+            else:
+                written = run.select(FLAGS.input, FLAGS.output, FLAGS.source_number)
+        for warning in caught:
+            print(f"Warning: {warning.message}", file=sys.stderr)
         print(f"Wrote {written:,} rows to {FLAGS.output}")
     else:
         getattr(api, command)(gin_files=FLAGS.gin_file, gin_params=FLAGS.gin_param, **given)
@@ -84,6 +89,8 @@ def run_command(arguments: Sequence[str]) -> None:
 def run_politely(work: Callable[[], None]) -> None:
     """Ends with a message, not a traceback, when the cause lies outside the program."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A column's name must not end the run where the console cannot show it.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         work()
     except UserError as error:

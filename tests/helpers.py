@@ -8,9 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
 import mgtl_tf
 from mgtl_tf import api
+from mgtl_tf.data.io.files import Files
+from mgtl_tf.data.io.inputs import as_table
+from mgtl_tf.data.schema import sample
+from mgtl_tf.data.schema.conventions import Conventions
+from mgtl_tf.data.schema.inference import Columns
+from mgtl_tf.data.schema.sample import Drawn
+from mgtl_tf.data.schema.strings import Strings
 from mgtl_tf.data.store.dataset import prepare
 from mgtl_tf.runs import fitting
 from mgtl_tf.runs.settings import settings
@@ -27,6 +35,12 @@ QUICK = [
     "Text.hash_buckets=64",
 ]
 WORDS = [f"w{n}" for n in range(40)]
+
+
+def quickly(method="target_only", params=(), **arguments):
+    """A whole run of a method with one phase."""
+    files = ["gin/rec.gin", f"gin/methods/{method}.gin"]
+    return mgtl_tf.train(gin_files=files, gin_params=[*QUICK, *params], quiet=True, **arguments)
 
 
 def clicks(rows, seed, shift=0.0, invert=False):
@@ -93,7 +107,7 @@ def prepared(params=(), files=("gin/rec.gin",), **flags):
         tables = {"source": clicks(3000, 0, shift=10), "target": clicks(1000, 1)}
     inputs = api.configure(files, [*QUICK, *params], tables | flags)
     task = settings().task
-    data = prepare(inputs, task.fit_encoder, Path(tempfile.mkdtemp(dir=".")).absolute())
+    data = prepare(inputs, task, Path(tempfile.mkdtemp(dir=".")).absolute())
     return data, task.networks(data)
 
 
@@ -113,3 +127,63 @@ def python(*arguments, wait=True, env=None, **options):
     if wait:
         return subprocess.run(command, capture_output=True, timeout=300, **options)
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+
+
+def write_tfrecord(frame, path, compression=""):
+    with tf.io.TFRecordWriter(str(path), compression) as writer:
+        for row in frame.to_dict("records"):
+            writer.write(example(row))
+
+
+def example(row):
+    """A serialised `tf.Example`, without the missing values."""
+    message = tf.train.Example()
+    for name, value in row.items():
+        items = value if isinstance(value, list) else [] if pd.isna(value) else [value]
+        for item in (item for item in items if item != ""):
+            feature = message.features.feature[name]
+            if isinstance(item, str | pd.Timestamp):
+                feature.bytes_list.value.append(str(item).encode())
+            else:
+                (
+                    feature.float_list if isinstance(item, float) else feature.int64_list
+                ).value.append(item)
+    return message.SerializeToString()
+
+
+def flat(frame):
+    """`shop_rows` as a spreadsheet would hold them."""
+    return frame.assign(history=frame["history"].map("|".join))
+
+
+def cells_of(path):
+    return [row for chunk in Files(str(path)).chunks() for row in chunk.table.to_pylist()]
+
+
+def infer(*tables, **settings):
+    """The columns of these paths or frames, by name. The first is the target."""
+    tables = [as_table(table, "target") for table in tables]
+    drawn = [Drawn(table, *sample.draw(table.chunks())) for table in tables]
+    return {column.name: column for column in Columns(**settings).infer(drawn, ["label"])}
+
+
+def read(given, *columns):
+    """The first column's clean values as plain Python, with None for a missing number."""
+    table, values = as_table(given, "target"), []
+    conventions = Conventions(table, columns)
+    for chunk in table.chunks():
+        clean = columns[0].clean(conventions.read(chunk)[columns[0].name])
+        if isinstance(clean, Strings):
+            rows = tf.RaggedTensor.from_row_splits(clean.items, clean.splits).to_list()
+            rows = [[item.decode() for item in row] for row in rows]
+            values += [row[0] for row in rows] if columns[0].kind == "category" else rows
+        else:
+            values += [None if value != value else value for value in clean.numpy().tolist()]
+    return values
+
+
+def typed(**columns):
+    """A CSV file of these cells."""
+    path = Path(tempfile.mkdtemp(dir=".")) / "rows.csv"
+    pd.DataFrame(columns).to_csv(path, index=False)
+    return path

@@ -43,7 +43,7 @@ def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
 
 def _latency(run_dir: Path, source: Path, batch: int) -> float:
     """The median over different requests to `serving_default`, called from Python."""
-    scorer, chunk = Scorer(RunFolder(run_dir).latest_export), next(Files(str(source)).chunks())
+    scorer, chunk = Scorer(RunFolder(run_dir).export), next(Files(str(source)).chunks())
     rng, timings = np.random.default_rng(0), []
     for _ in range(100):
         request = scorer.request(chunk.take(rng.integers(len(chunk), size=batch)))

@@ -39,7 +39,7 @@ def _rates(
         [file], ["Recipe.episode_length=10"], {"source": source, "target": target}
     )
     chosen, started = settings(), time.perf_counter()
-    data = prepare(inputs, chosen.task.fit_encoder, scratch / "data")
+    data = prepare(inputs, chosen.task, scratch / "data")
     preparing = time.perf_counter() - started
     method: Any = build(chosen.method, chosen.task.networks(data), data, seed=0)
     phase = replace(method.game_phase("game"), validates=False)
@@ -61,7 +61,7 @@ def _rates(
     output, folder = scratch / "output.parquet", RunFolder(run.path)
     for job, export in ((run.predict, run.export_dir), (run.select, folder.selectors / "1")):
         scorer = Scorer(export)
-        ids = [scorer.encode(chunk) for chunk in Files(str(source)).chunks()]
+        ids = [scorer.encode(scorer.read(chunk))[0] for chunk in Files(str(source)).chunks()]
         # Bare, the network runs on as many threads as it has when it scores a file.
         bare = _rate(list, map_ahead(scorer.forward, ids))
         job(target)  # loads the export, which takes no longer for more rows

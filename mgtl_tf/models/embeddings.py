@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.features.layout import Layout
+from mgtl_tf.data.features.layout import LEVELS_PER_DEVIATION, MIDDLE_LEVEL, Layout
 from mgtl_tf.models.frozen import is_frozen, precomputed
 from mgtl_tf.models.layers import Embedded, Layer
 from mgtl_tf.models.pooling import placed, pooled_mean, sum_of_fields
@@ -62,18 +62,25 @@ class FieldEmbeddings(Layer):
         spread = 0.6 / width**0.5  # at width 128, what Keras starts with
         initializer = keras.initializers.RandomUniform(-spread, spread)
         self.table = self.add_weight((layout.table_size, width), initializer, name="table")
+        # A vector field's rows of the table, one per slot, are the matrix that projects it.
+        self._projections = {
+            field: layout.offsets[field] + 1 + np.arange(layout.slots[field], dtype=np.int32)
+            for field in layout.vectors
+        }
         self.priors = priors
         self.curves = Curves(layout, width, priors) if priors and priors.knots else None
         if priors:
             self.counts = self.add_weight((layout.table_size,), "zeros", trainable=False)
-            self.counts.assign(priors.id_counts)
+            self.counts.assign(self._uses(priors.id_counts))
             # No gradient will reach an id that training lacks, so it must start out silent.
-            self.table.assign(self.table * (priors.id_counts > 0)[:, None])
+            self.table.assign(self.table * (self._uses(priors.id_counts) > 0)[:, None])
 
     def call(self, ids: tf.Tensor, training: bool = False) -> Embedded:
         layout, rows = self.layout, tf.shape(ids)[0]
         slots = np.flatnonzero(np.isin(layout.field_of_slot, self.pooled))
         pooled_ids = tf.gather(ids, slots, axis=1) if len(self.folded) else ids
+        if layout.vectors:
+            pooled_ids *= np.isin(layout.field_of_slot[slots], layout.vectors, invert=True)
         pooled_ids = tf.reshape(pooled_ids, [-1])
         cells = tf.cast(tf.where(pooled_ids > 0)[:, 0], tf.int32)
         folded_ids = tf.gather(ids, np.searchsorted(layout.field_of_slot, self.folded), axis=1)
@@ -82,7 +89,36 @@ class FieldEmbeddings(Layer):
         field = np.searchsorted(self.pooled, layout.field_of_slot[slots]).astype(np.int32)
         segments = tf.reshape(tf.range(rows)[:, None] * len(self.pooled) + field, [-1])
         means = pooled_mean(vectors, places, tf.gather(segments, cells), rows * len(self.pooled))
-        return embedded | {"pooled": tf.reshape(means, [rows, len(self.pooled) * self.width])}
+        pooled = tf.reshape(means, [rows, len(self.pooled) * self.width])
+        for place in layout.vectors:
+            pooled, embedded = self._add_vector(place, ids, pooled, embedded, training)
+        return embedded | {"pooled": pooled}
+
+    def _add_vector(
+        self, field: int, ids: tf.Tensor, pooled: tf.Tensor, embedded: Embedded, training: bool
+    ) -> tuple[tf.Tensor, Embedded]:
+        """Puts the field's projected vectors in their place, which pooling has left at zero."""
+        own, rows = self._projections[field], tf.shape(ids)[0]
+        start = sum(self.layout.slots[:field])
+        levels = ids[:, start : start + len(own)] - self.layout.offsets[field]
+        numbers = tf.cast(tf.where(levels > 0, levels - MIDDLE_LEVEL, 0), tf.float32)
+        matrix = precomputed((self, field), lambda: tf.gather(self.table.value, own))
+        if training and self.priors and self.priors.l2:
+            norms = self._norms(tf.constant(own), tf.fill([len(own)], rows), matrix, rows)
+            embedded = embedded | {"penalty": embedded["penalty"] + self.priors.l2 * norms}
+        projected = tf.matmul(numbers, matrix) / (LEVELS_PER_DEVIATION * len(own) ** 0.5)
+        before = int(np.searchsorted(self.pooled, field)) * self.width
+        after = pooled.shape[1] - before - self.width
+        return pooled + tf.pad(projected, [[0, 0], [before, after]]), embedded
+
+    def _uses(self, id_counts: np.ndarray) -> np.ndarray:
+        """How often an epoch reads each row of the table. Every row reads all of a projection."""
+        uses = id_counts.astype(np.float32)
+        for field, own in self._projections.items():
+            rows = uses[self.layout.ids_of(field)].sum() / len(own)
+            uses[self.layout.ids_of(field)] = 0
+            uses[own] = rows
+        return uses
 
     def _distinct(
         self, training: bool, rows: tf.Tensor, ids: tf.Tensor, folded_ids: tf.Tensor
@@ -133,7 +169,7 @@ class FieldEmbeddings(Layer):
     def expect(self, id_counts: np.ndarray) -> None:
         """Sets the priors for an epoch in which each id occurs this often."""
         if self.priors:
-            self.counts.assign(id_counts)
+            self.counts.assign(self._uses(id_counts))
         if self.curves:
             self.curves.position.assign(_positions(self.layout, id_counts))
 

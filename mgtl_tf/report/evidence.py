@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mgtl_tf.data.features.encoder import Encoder
-from mgtl_tf.data.features.fields import Buckets
+from mgtl_tf.data.features.fields import ANONYMOUS_ROWS, Buckets, Vector
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Outcome
 from mgtl_tf.training.metrics import auc
@@ -43,6 +43,8 @@ def distributions(encoder: Encoder, groups: dict[str, np.ndarray]) -> list[Distr
     """
     found = []
     for index, field in enumerate(encoder.fields):
+        if isinstance(field, Vector):
+            continue
         counts = {name: _counts(encoder, index, ids) for name, ids in groups.items()}
         shares = {name: count / count.sum() for name, count in counts.items() if count.any()}
         if not {"source", "target"} <= shares.keys():
@@ -74,11 +76,15 @@ def telling_values(encoder: Encoder, ids: np.ndarray, kept: np.ndarray) -> list[
     """Column values, from the most surely dropped to the most surely kept."""
     rate, values = kept.mean(), []
     for index, field in enumerate(encoder.fields):
+        if isinstance(field, Vector):
+            continue
         rows, kept_rows = (_counts(encoder, index, part, once=True) for part in (ids, ids[kept]))
         if isinstance(field, Buckets):
             bins = {field.span(b[0], b[-1]): b for b in _even_bins(rows)}
         else:
-            bins = {field.describe(id): [id] for id in np.flatnonzero(rows >= 20).tolist()}
+            bins = {
+                field.describe(id): [id] for id in np.flatnonzero(rows >= ANONYMOUS_ROWS).tolist()
+            }
         for label, members in bins.items():
             count = rows[members].sum()
             share = kept_rows[members].sum() / max(count, 1)

@@ -12,8 +12,12 @@ from scipy.special import expit
 
 from mgtl_tf.atomic import write_text
 from mgtl_tf.bounds import Whole
+from mgtl_tf.data.features.fields import ANONYMOUS_ROWS
+from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema.cells import as_text
-from mgtl_tf.data.schema.splits import Split, read_groups
+from mgtl_tf.data.schema.column import Column
+from mgtl_tf.data.schema.row_keys import cell_keys
+from mgtl_tf.data.schema.splits import Split
 from mgtl_tf.data.store.dataset import EXAMPLE_ROWS, Data
 from mgtl_tf.report import evidence, figures
 from mgtl_tf.report.evidence import Evidence
@@ -24,18 +28,16 @@ SHOWN = 10
 
 @gin.configurable
 class Report:
-    """`group_column` (by default the split's) adds per-group AUC. `example_rows = 0` keeps whole
-    rows out of the page."""
+    """`group_column` (by default the split's) adds per-group AUC. `example_rows` quotes that
+    many of the lowest and of the highest scored source rows, whoever's they are."""
 
     def __init__(
-        self, data: Data, group_column: str | None = None, example_rows: Whole = 5
+        self, data: Data, group_column: str | None = None, example_rows: Whole = 0
     ) -> None:
         self.data, self.example_rows = data, example_rows
         self.group_column = group_column or Split().group_column
         # Read now, so that a wrong name fails before training.
-        self.groups = (
-            read_groups(data.test_chunks, self.group_column) if self.group_column else None
-        )
+        self.groups = _groups(data.test_chunks, self.group_column) if self.group_column else None
 
     def write(self, path: Path, metrics: Mapping[str, Any], models: Sequence[Evidence]) -> None:
         """`models` is the one asked for, then the target-only one if that is another."""
@@ -53,14 +55,14 @@ class Report:
             models=models,
             gaps=differences(test, *logits) if len(models) == 2 else None,
             rate_ratios=[np.average(expit(z), weights=test.weight) / observed for z in logits],
-            groups=self._groups(logits),
+            groups=self._by_group(logits),
             learning=figures.as_uri(figures.learning(models)),
             calibration=figures.as_uri(figures.calibration(test, models)),
             **self._selection(models[0]),
         )
         write_text(path, page)
 
-    def _groups(self, logits: Sequence[np.ndarray]) -> dict[str, Any] | None:
+    def _by_group(self, logits: Sequence[np.ndarray]) -> dict[str, Any] | None:
         if self.groups is None or self.group_column is None:
             return None
         table = evidence.group_aucs(self.data.test, self.groups, logits)
@@ -73,6 +75,7 @@ class Report:
             "largest": [
                 (names[int(np.argmax(self.groups == group))].as_py(), int(rows), aucs)
                 for group, rows, *aucs in table[:SHOWN]
+                if rows >= ANONYMOUS_ROWS
             ],
         }
 
@@ -113,3 +116,10 @@ class Report:
                 break
             place -= len(chunk)
         return cells
+
+
+def _groups(chunks: Sequence[Chunk], name: str) -> np.ndarray:
+    """Each row's group, numbered from 0."""
+    column = Column(name, "category", fold_case=False)
+    keys = [cell_keys(column.clean(column.read(chunk))) for chunk in chunks]
+    return np.unique(np.concatenate(keys), return_inverse=True)[1]

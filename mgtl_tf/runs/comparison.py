@@ -12,19 +12,19 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from mgtl_tf.atomic import publishing, remove, write_text
+from mgtl_tf.atomic import publishing, remove, write_json, write_text
 from mgtl_tf.data.io.inputs import Inputs
-from mgtl_tf.data.store.dataset import prepare
+from mgtl_tf.data.store.dataset import Rules, prepare
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Method
 from mgtl_tf.report import figures
-from mgtl_tf.runs import config
+from mgtl_tf.runs import config, migrations
 from mgtl_tf.runs.console import describe
+from mgtl_tf.runs.fingerprints import fingerprints
 from mgtl_tf.runs.fitting import build, fit
-from mgtl_tf.runs.folder import RunFolder
+from mgtl_tf.runs.folder import RunFolder, own_settings
 from mgtl_tf.runs.settings import Settings, settings
-from mgtl_tf.runs.train import fingerprint
 from mgtl_tf.training.distribution import Cluster, configured_workers
 from mgtl_tf.training.metrics import differences
 
@@ -44,10 +44,13 @@ def compare(
         raise UserError("compare runs on one device. Unset TF_CONFIG and Cluster.devices.")
     for name in methods:
         config.method_file(name)
-    prints = fingerprint(base, inputs) | {"command": "compare"}
-    folder = RunFolder(base.run_dir) if base.run_dir else RunFolder.named_after("compare", prints)
-    with folder.claim(prints):
-        data = prepare(inputs, base.task.fit_encoder, folder.scratch)
+    prints = fingerprints(base, inputs) | {"command": "compare"}
+    folder = (
+        RunFolder(base.run_dir) if base.run_dir else migrations.default_folder("compare", prints)
+    )
+    with folder.claim(migrations.fingerprints(folder, prints)):
+        rules = migrations.first_rules(Rules()) if migrations.is_resuming_first(folder) else Rules()
+        data = prepare(inputs, base.task, folder.scratch, rules=rules)
         networks = base.task.networks(data)
         print("\n".join(describe(inputs, data)))
         folder.begin(prints)
@@ -55,13 +58,17 @@ def compare(
         @cache
         def result(name: str, seed: int) -> dict[str, Any]:
             path = _result_path(folder, name, seed)
+            # The paper's control keeps as many rows as MGTL did.
+            rate = result("mgtl", seed)["keep_rate"] if name == "random" else None
+            switch_to(name)
+            if rate is not None:
+                gin.bind_parameter("RandomSelection.keep_rate", rate)
+            _forget_if_changed(path)
             if not path.exists():
-                # The paper's control keeps as many rows as MGTL did.
-                rate = result("mgtl", seed)["keep_rate"] if name == "random" else None
-                switch_to(name)
-                if rate is not None:
-                    gin.bind_parameter("RandomSelection.keep_rate", rate)
-                _train(build(settings().method, networks, data, seed), seed, path)
+                method = build(settings().method, networks, data, seed)
+                if migrations.is_resuming_first(folder):
+                    migrations.set_aside_misfit(_beside(path, ".npz"), method)
+                _train(method, seed, path)
             found = stored_result(folder, name, seed)
             print(
                 f"  {name}, seed {seed}: validation AUC {found['validation']['auc']:.4f}",
@@ -84,6 +91,19 @@ def _result_path(folder: RunFolder, method: str, seed: int) -> Path:
     return folder.checkpoints / f"{method}-{seed}.result.npz"
 
 
+def _beside(result: Path, suffix: str) -> Path:
+    return result.with_suffix("").with_suffix(suffix)
+
+
+def _forget_if_changed(result: Path) -> None:
+    """A method's own gin file is no part of the comparison's identity, and may have been edited."""
+    path, bound = _beside(result, ".json"), own_settings()
+    if path.exists() and json.loads(path.read_bytes()) != bound:
+        remove(result)
+        remove(_beside(result, ".npz"))
+    write_json(path, bound)
+
+
 def stored_result(folder: RunFolder, method: str, seed: int) -> dict[str, Any]:
     """One run's grades, effort, `outcomes` and test `logits`."""
     with np.load(_result_path(folder, method, seed)) as stored:
@@ -91,7 +111,7 @@ def stored_result(folder: RunFolder, method: str, seed: int) -> dict[str, Any]:
 
 
 def _train(method: Method, seed: int, path: Path) -> None:
-    checkpoint = path.with_suffix("").with_suffix(".npz")
+    checkpoint = _beside(path, ".npz")
     fitted = fit(method, seed, checkpoint=checkpoint)
     outcomes = [asdict(outcome) for outcome in fitted.trainer.outcomes]
     found = fitted.grades() | fitted.effort() | {"outcomes": outcomes}

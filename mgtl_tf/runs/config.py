@@ -3,10 +3,11 @@
 import importlib
 import inspect
 import logging
+import os
 import pkgutil
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import pydantic
 
 import mgtl_tf
 from mgtl_tf.errors import UserError, suggest
+from mgtl_tf.paths import local_path
 
 PACKAGE = Path(mgtl_tf.__file__).parent
 # An installed package holds gin/ inside itself; a checkout, beside it.
@@ -36,6 +38,8 @@ FLAGS = {
 def _register() -> None:
     """Imports every configurable, so that a new method needs no entry anywhere."""
     gin.add_config_file_search_path(str(GIN_ROOT))
+    # gin's own reader takes the locale's encoding, and readers can only be registered after it.
+    gin.config._FILE_READERS.insert(0, (partial(open, encoding="utf-8-sig"), os.path.isfile))
     for module in pkgutil.walk_packages([str(PACKAGE)], "mgtl_tf."):
         if re.match(r"mgtl_tf\.(data|tasks|methods|training|report|runs)\.", module.name):
             importlib.import_module(module.name)
@@ -52,7 +56,6 @@ def configure(
     files: Sequence[str],
     params: Sequence[str] = (),
     flags: Mapping[str, Any] | None = None,
-    skip_unknown: bool = False,
 ) -> None:
     """Replaces all bindings. Later files win over earlier, `params` over files, flags over all."""
     _register()
@@ -61,7 +64,7 @@ def configure(
     logging.disable(logging.ERROR)  # gin logs an error for each place where a file is not
     try:
         for file in files:
-            gin.parse_config_file(str(file), skip_unknown=skip_unknown)
+            gin.parse_config_file(str(file))
         # Another table replaces the file's, along with what the file said about it.
         if "target" in given and bound("inputs.target") is not None:
             for name in ("validation", "test", "target_filter"):
@@ -78,6 +81,31 @@ def configure(
         gin.bind_parameter(FLAGS[name], value if name in ("label", "seed") else _absolute(value))
     for name in bindings():
         _check_type(name)
+
+
+def override(
+    stored: str, files: Sequence[str], params: Sequence[str], scope: Sequence[str]
+) -> None:
+    """Binds a run's `stored` config, and in `scope` lets `files` and `params` win over it. Left to
+    gin, a scoped binding would beat a later one with no scope."""
+    configure(files, params)
+    overrides, prefix = bindings(), "".join(f"{part}/" for part in scope)
+    gin.clear_config()
+    try:
+        gin.parse_config(stored, skip_unknown=True)
+    except Exception as error:
+        raise UserError(f"The run's config.gin is damaged. {_explain(error)}") from None
+    for name in sorted(overrides, key=lambda name: name.count("/")):
+        parameter = name.rpartition("/")[2]
+        if prefix.startswith(name.removesuffix(parameter)):
+            gin.parse_config(f"{prefix * ('.' in parameter)}{parameter} = {overrides[name]}")
+
+
+def input_paths() -> list[str]:
+    """The files, folders and globs that are bound as inputs."""
+    given = [bound(FLAGS[role]) for role in ("source", "target", "validation", "test")]
+    paths = (one for value in given for one in (value if isinstance(value, list) else [value]))
+    return [os.path.expanduser(path) for path in paths if isinstance(path, str)]
 
 
 def _check_type(name: str) -> None:
@@ -110,7 +138,7 @@ def _absolute(path: str | Path | list) -> str | list:
     """So that config.gin repeats the run from any folder."""
     if isinstance(path, list):
         return [_absolute(one) for one in path]
-    return str(Path(path).expanduser().absolute())
+    return str(local_path(path).absolute())
 
 
 def _explain(error: Exception) -> str:
@@ -125,9 +153,9 @@ def _explain(error: Exception) -> str:
     return f"Bad gin binding: {message[:400]}"
 
 
-def bindings() -> dict[str, str]:
-    """What is bound, as text."""
-    lines = re.sub(r"\\\n\s*|\n +", " ", gin.config_str()).splitlines()
+def bindings(text: str | None = None) -> dict[str, str]:
+    """What is bound, or what `text` binds, as text."""
+    lines = re.sub(r"\\\n\s*|\n +", " ", text or gin.config_str()).splitlines()
     pairs = (line.split(" = ", 1) for line in lines if " = " in line and line[0] != "#")
     return dict(pairs)
 
@@ -135,6 +163,10 @@ def bindings() -> dict[str, str]:
 def with_defaults() -> str:
     """Every binding in force: those given, and the defaults of all that has been called."""
     given = gin.config_str()
-    gin.parse_config(gin.operative_config_str())
+    for name, value in bindings(gin.operative_config_str()).items():
+        scope, _, parameter = name.rpartition("/")
+        # With its scope, a default would beat whatever a user binds after this config.
+        if not (scope and any(one.endswith(f"/{parameter}") for one in bindings(given))):
+            gin.parse_config(f"{parameter} = {value}")
     gin.parse_config(given)
     return gin.config_str()

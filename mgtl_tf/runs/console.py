@@ -42,4 +42,4 @@ def summary(folder: RunFolder) -> Iterator[str]:
         yield f"{metrics['diverged']} The best model until then is kept."
     if metrics["fell_back_to_target_only"]:
         yield "On validation the source clearly did harm, so the target-only model is delivered."
-    yield f"Model:  {folder.latest_export}\nReport: {folder.report}"
+    yield f"Model:  {folder.export}\nReport: {folder.report}"

@@ -40,7 +40,7 @@ def compare_devices(file: str, devices: Sequence[str], seconds: float = 5.0) -> 
     config.configure([file], SHORT)
     chosen, expected = settings(), None
     with tempfile.TemporaryDirectory() as scratch:
-        data = prepare(inputs(), chosen.task.fit_encoder, Path(scratch))
+        data = prepare(inputs(), chosen.task, Path(scratch))
         for device in devices:
             try:
                 with tf.device(device):

@@ -1,6 +1,7 @@
 """Turns trained models into a run folder's exports, report and metrics."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from mgtl_tf.atomic import remove, write_json
+from mgtl_tf.data.features.drift import Usual
 from mgtl_tf.report.page import Report
 from mgtl_tf.runs import warm_start
 from mgtl_tf.runs.fitting import Fitted
@@ -33,6 +35,7 @@ def publish(
         "delivered": delivered.method.name,
         "fell_back_to_target_only": fell_back,
         "diverged": asked.trainer.diverged,
+        "export": number,
         "sources": data.source_names,
         **asked.effort(),
         **delivered.grades(),
@@ -46,20 +49,27 @@ def publish(
 
 def _export(folder: RunFolder, asked: Fitted, delivered: Fitted, number: int) -> None:
     data, method, path = asked.method.data, asked.method, folder.exports / str(number)
-    chunk = max(data.test_chunks, key=len)
-    chunk = chunk.take(np.arange(min(len(chunk), CHECKED_ROWS)))
+    # An attempt that was interrupted may have left some of these, from other weights.
+    for entry in (path, folder.selectors, folder.model):
+        remove(entry)
+    assert data.target_chunk
+    chunk = data.target_chunk.take(np.arange(min(len(data.target_chunk), CHECKED_ROWS)))
     ids = data.encoder.read(chunk)
-    # Each is whole if it exists, and a resumed run would write the same again.
-    if not path.exists():
-        check = chunk, expit(delivered.logits(ids))
-        export(path, data.encoder, delivered.probability, {"output": "probability"}, check)
-    about = {"output": "keep_probability", "threshold": method.threshold, "bound": method.bound}
+
+    def usual(rows: np.ndarray) -> list[dict[str, Any]]:
+        return [asdict(Usual.of(column, data.encoder, rows)) for column in data.encoder.columns]
+
+    about: dict[str, Any] = {"output": "probability", "usual": usual(data.validation.ids)}
+    export(path, data.encoder, delivered.probability, about, (chunk, expit(delivered.logits(ids))))
+    examples = data.example_rows
     for domain in range(1, data.domains if method.scores_source else 1):
-        if not (path := folder.selectors / str(domain)).exists():
-            score, check = (
-                partial(method.source_score, domain=domain),
-                (chunk, asked.source_scores(ids, domain)),
-            )
-            export(path, data.encoder, score, about | {"optional": data.target_only}, check)
-    remove(folder.model)
-    warm_start.store(folder.model, data.encoder, delivered.method.model)
+        about = {
+            "output": "keep_probability",
+            "threshold": method.threshold,
+            "bound": method.bound,
+            "optional": data.target_only,
+            "usual": usual(examples.ids[examples.domain == domain]),
+        }
+        score, check = partial(method.source_score, domain=domain), asked.source_scores(ids, domain)
+        export(folder.selectors / str(domain), data.encoder, score, about, (chunk, check), False)
+    warm_start.store(folder.model, data, delivered.method.model)

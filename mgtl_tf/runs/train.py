@@ -1,6 +1,5 @@
 """A run from start to end."""
 
-import hashlib
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -10,12 +9,13 @@ from pathlib import Path
 
 from mgtl_tf.data.features.giveaways import giveaways
 from mgtl_tf.data.io.inputs import Inputs
-from mgtl_tf.data.store.dataset import Data, prepare
+from mgtl_tf.data.store.dataset import Data, Rules, prepare
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Method
 from mgtl_tf.methods.target_only import TargetOnly
 from mgtl_tf.report.page import Report
-from mgtl_tf.runs import console
+from mgtl_tf.runs import console, migrations
+from mgtl_tf.runs.fingerprints import fingerprints
 from mgtl_tf.runs.fitting import build, fit
 from mgtl_tf.runs.folder import RunFolder, own_settings
 from mgtl_tf.runs.publish import publish
@@ -23,15 +23,12 @@ from mgtl_tf.runs.settings import Settings
 from mgtl_tf.runs.warm_start import EarlierRun
 from mgtl_tf.training.distribution import Distribution
 from mgtl_tf.training.summaries import Summaries
-from mgtl_tf.workers import ALONE, Workers
+from mgtl_tf.workers import Workers
 
-
-def fingerprint(settings: Settings, inputs: Inputs, workers: Workers = ALONE) -> dict[str, str]:
-    prints = inputs.fingerprints(workers)
-    for role, path in settings.task.files().items():
-        with Path(path).expanduser().open("rb") as file:
-            prints[role] = hashlib.file_digest(file, "sha256").hexdigest()
-    return prints
+UNKNOWN_ROWS = (
+    "The earlier run kept no record of its training rows, and its target is no longer there. "
+    "Unless the held-out rows are newer than that run, the figures flatter."
+)
 
 
 def train(
@@ -42,22 +39,29 @@ def train(
     say = Summaries(None, quiet or not workers.is_chief).say
     with workers.together(), ExitStack() as held:
         earlier = EarlierRun(settings.warm_start) if settings.warm_start else None
-        prints = fingerprint(settings, inputs, workers)
+        prints = fingerprints(settings, inputs, workers)
         prints |= {"warm start": earlier.fingerprint} if earlier else {}
         _need_one_run(workers, prints)
         if workers.is_chief:
             folder = _folder(settings, prints)
-            held.enter_context(folder.claim(prints))
+            held.enter_context(folder.claim(migrations.fingerprints(folder, prints)))
         if workers.from_chief(folder and folder.metrics.exists()):
             say("This run is already finished, and stays as it is.")
         else:
             scratch = (
                 folder.scratch if folder else held.enter_context(tempfile.TemporaryDirectory())
             )
-            known = earlier.encoder if earlier else None
-            fit_encoder = partial(settings.task.fit_encoder, earlier=known)
-            data = prepare(inputs, fit_encoder, Path(scratch), workers)
+            rules = (
+                Rules(earlier=earlier.encoder, trained=earlier.trained or ())
+                if earlier
+                else Rules()
+            )
+            if workers.from_chief(folder and migrations.is_resuming_first(folder)):
+                rules = migrations.first_rules(rules)
+            data = prepare(inputs, settings.task, Path(scratch), workers, rules)
             data.notes += _leaks(data)
+            if earlier and earlier.trained is None:
+                data.notes.append(UNKNOWN_ROWS)
             say("\n".join(console.describe(inputs, data)))
             _Job(settings, data, distribution, earlier).run(folder, prints, quiet)
     if folder:
@@ -79,14 +83,19 @@ class _Job:
             for method in methods:
                 train(method)
             return
-        config_text = folder.begin(prints)
+        number = 1 + (self.earlier.export_number if self.earlier else 0)
+        config_text = folder.begin(prints, number)
+        checkpoints = {one: folder.checkpoints / f"{one.name}.npz" for one in methods}
+        for method in methods if migrations.is_resuming_first(folder) else ():
+            if migrations.set_aside_misfit(checkpoints[method], method):
+                self.data.notes.append(
+                    f"A column is now read otherwise, so {method.name} began anew."
+                )
         with closing(Summaries(folder.tensorboard, quiet)) as summaries:
             summaries.text("config", config_text)
             fitted = [
-                train(one, summaries=summaries, checkpoint=folder.checkpoints / f"{one.name}.npz")
-                for one in methods
+                train(one, summaries=summaries, checkpoint=checkpoints[one]) for one in methods
             ]
-        number = 1 + (self.earlier.export_number if self.earlier else 0)
         publish(folder, fitted, report, self.settings.fall_back, number)
 
     def _methods(self) -> Sequence[Method]:
@@ -104,7 +113,7 @@ class _Job:
 def _folder(settings: Settings, prints: dict[str, str]) -> RunFolder:
     if settings.run_dir:
         return RunFolder(settings.run_dir)
-    return RunFolder.named_after(f"{settings.task.name}-{settings.method.name}", prints)
+    return migrations.default_folder(f"{settings.task.name}-{settings.method.name}", prints)
 
 
 def _need_one_run(workers: Workers, prints: dict[str, str]) -> None:

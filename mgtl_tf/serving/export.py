@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow_serving.apis import prediction_log_pb2
 
 from mgtl_tf.atomic import publishing
 from mgtl_tf.data.features.encoder import Encoder
 from mgtl_tf.data.io.tables import Chunk
+from mgtl_tf.data.schema.cells import as_tensor
+from mgtl_tf.data.schema.spelling import decompositions
 from mgtl_tf.models.frozen import Results, frozen
-from mgtl_tf.serving import signature
+from mgtl_tf.serving import forms, requests, signature
 from mgtl_tf.serving.scoring import DESCRIPTION, Scorer
 
 TOLERANCE = 1e-5
@@ -25,66 +26,108 @@ def export(
     score: Callable[[tf.Tensor], tf.Tensor],
     description: Mapping[str, Any],
     check: tuple[Chunk, np.ndarray],
+    for_server: bool = True,
 ) -> None:
     """`score` maps ids to the output that `description` names. The export appears only if,
-    loaded again, it gives the rows in `check` the scores in `check`."""
-    names, output = signature.input_names(encoder.columns), description["output"]
-    specs = [tf.TensorSpec(c.spec.shape, c.spec.dtype, names[c.name]) for c in encoder.columns]
-    raw_specs = [column.raw_spec for column in encoder.columns]
-    ids_spec = tf.TensorSpec([None, sum(encoder.layout.slots)], tf.int32)
+    loaded again, it gives the rows in `check` the scores in `check`. Unless it is `for_server`, it
+    has only what `Scorer` needs."""
     precomputed: Results = {}
     with frozen(precomputed):
-        score(encoder.read(check[0])[:1])
+        score(encoder.layout.offsets[None, encoder.layout.field_of_slot])  # a row of missing values
 
-    @tf.function(input_signature=tf.nest.flatten(raw_specs), autograph=False)
-    def encode(*values: tf.Tensor) -> tf.Tensor:
-        return encoder(dict(zip(names, tf.nest.pack_sequence_as(raw_specs, values), strict=True)))
-
-    @tf.function(input_signature=[ids_spec], autograph=False)
-    def network(ids: tf.Tensor) -> tf.Tensor:
+    def frozen_score(ids: tf.Tensor) -> tf.Tensor:
         with frozen(precomputed):
             return score(ids)
 
-    @tf.function(input_signature=specs, autograph=False)
-    def from_columns(*values: tf.Tensor) -> dict[str, tf.Tensor]:
-        raw = [column.receive(sent) for column, sent in zip(encoder.columns, values, strict=True)]
-        return {output: network(encode(*tf.nest.flatten(raw)))}
-
-    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")], autograph=False)
-    def from_examples(examples: tf.Tensor) -> dict[str, tf.Tensor]:
-        return from_columns(*signature.parse_examples(examples, encoder.columns).values())
-
-    traced = from_columns.get_concrete_function()
-    # Only what the graph reads is tracked: no source head, optimizer or Keras object.
-    module = tf.Module()
-    module.weights = list(traced.variables)
-    module.encode, module.network = encode, network  # for `Scorer`
-    module.tables = [field.table for field in encoder.lookups]
-    signatures = {"serving_default": traced, "serving_examples": from_examples}
+    module, signatures = _module(encoder, frozen_score, description["output"])
+    signatures = signatures if for_server else {"serving_default": signatures["serving_default"]}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with publishing(path) as draft:
         tf.saved_model.save(module, str(draft), signatures, options)
         (draft / DESCRIPTION).parent.mkdir()
         stored = {**description, "inputs": signature.describe(encoder.columns)}
-        (draft / DESCRIPTION).write_text(json.dumps(stored, indent=2))
-        _write_requests((draft / DESCRIPTION).parent, encoder)
-        rows, expected = check
-        loaded = Scorer(draft)
-        served = loaded.serve(loaded.request(rows))
-        if not np.allclose(served, expected, rtol=TOLERANCE, atol=TOLERANCE):
-            raise RuntimeError(f"The export for {path} disagrees with the trained model.")
+        (draft / DESCRIPTION).write_text(json.dumps(stored, indent=2), encoding="utf-8")
+        if for_server:
+            _write_requests((draft / DESCRIPTION).parent, encoder)
+        if failing := _disagreeing(Scorer(draft), *check, for_server):
+            raise RuntimeError(
+                f"The export for {path} disagrees with the trained model: {failing}."
+            )
+
+
+def _module(encoder: Encoder, score: Callable, output: str) -> tuple[tf.Module, dict[str, Any]]:
+    columns, names = encoder.columns, signature.input_names(encoder.columns)
+    raw_specs = [column.raw_spec for column in columns]
+
+    def traced(*specs: tf.TensorSpec) -> Callable:
+        return tf.function(input_signature=specs, autograph=False)
+
+    @traced(*tf.nest.flatten(raw_specs))
+    def encode(*values: tf.Tensor) -> tuple:
+        return encoder(dict(zip(names, tf.nest.pack_sequence_as(raw_specs, values), strict=True)))
+
+    network = traced(tf.TensorSpec([None, sum(encoder.layout.slots)], tf.int32))(score)
+
+    def scored(raw: Any) -> dict[str, tf.Tensor]:
+        return {output: network(encode(*tf.nest.flatten(list(raw)))[0])}
+
+    @traced(*(tf.TensorSpec(c.spec.shape, c.spec.dtype, names[c.name]) for c in columns))
+    def from_tensors(*values: tf.Tensor) -> dict[str, tf.Tensor]:
+        return scored(map(forms.from_tensor, columns, values))
+
+    @traced(*(tf.TensorSpec([None], tf.string, name) for name in names.values()))
+    def from_strings(*values: tf.Tensor) -> dict[str, tf.Tensor]:
+        return scored(map(forms.from_text, columns, values))
+
+    @traced(tf.TensorSpec([None], tf.string, "examples"))
+    def from_examples(examples: tf.Tensor) -> dict[str, tf.Tensor]:
+        return scored(forms.from_examples(examples, columns))
+
+    # Only what the graph reads is tracked: no source head, optimizer or Keras object.
+    module, default = tf.Module(), from_tensors.get_concrete_function()
+    module.weights = list(default.variables)
+    module.encode, module.network = encode, network  # for `Scorer`
+    module.tables = [decompositions(), *(field.table for field in encoder.lookups)]
+    return module, {
+        "serving_default": default,
+        "serving_strings": from_strings,
+        "serving_examples": from_examples,
+    }
+
+
+def _disagreeing(loaded: Scorer, rows: Chunk, expected: np.ndarray, for_server: bool) -> list[str]:
+    """The signatures whose scores are off."""
+    request, columns = loaded.request(rows), list(loaded.columns.values())
+    checks = {"serving_default": (request, expected)}
+    if for_server:
+        text = requests.as_strings(columns, list(request.values()))
+        strings = {name: as_tensor(text.column(c.name)) for name, c in loaded.columns.items()}
+        checks["serving_strings"] = strings, loaded.score(text)
+        examples, held = requests.as_examples(columns, list(request.values()), rows)
+        checks["serving_examples"] = {"examples": tf.constant(examples)}, loaded.score(held)
+    return [
+        name
+        for name, (inputs, scores) in checks.items()
+        if not np.allclose(loaded.serve(inputs, name), scores, rtol=TOLERANCE, atol=TOLERANCE)
+    ]
 
 
 def _write_requests(folder: Path, encoder: Encoder) -> None:
-    names, row = signature.input_names(encoder.columns), signature.sample_row(encoder)
-    instance = {names[name]: value for name, value in row.items()}
-    (folder / "request.json").write_text(json.dumps({"instances": [instance]}, indent=2))
+    names, row = signature.input_names(encoder.columns), requests.sample_row(encoder)
+    typed = {names[c.name]: row[c.name] for c in encoder.columns}
+    text = {names[c.name]: requests.as_text(c, row[c.name]) for c in encoder.columns}
+    for name, body in (
+        ("request.json", {"instances": [typed]}),
+        ("request_strings.json", {"signature_name": "serving_strings", "instances": [text]}),
+    ):
+        (folder / name).write_text(json.dumps(body, indent=2, allow_nan=False), encoding="utf-8")
+    dtypes = {names[column.name]: column.spec.dtype for column in encoder.columns}
+    # One row each: a server that batches refuses to load a warm-up over its `max_batch_size`.
+    warm_ups = {
+        "serving_default": {name: tf.constant([v], dtypes[name]) for name, v in typed.items()},
+        "serving_strings": {name: tf.constant([value]) for name, value in text.items()},
+        "serving_examples": {"examples": tf.constant([b""])},
+    }
     with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as writer:
-        for rows in (1, 256):
-            log = prediction_log_pb2.PredictionLog()
-            request = log.predict_log.request
-            request.model_spec.signature_name = "serving_default"
-            for column in encoder.columns:
-                tensor = tf.make_tensor_proto([row[column.name]] * rows, column.spec.dtype)
-                request.inputs[names[column.name]].CopyFrom(tensor)
-            writer.write(log.SerializeToString())
+        for name, inputs in warm_ups.items():
+            writer.write(requests.warm_up(name, inputs))

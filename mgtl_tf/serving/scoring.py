@@ -1,73 +1,117 @@
-"""`predict` and `select`: rows in, the same rows out with their scores."""
+"""`predict` and `select`: an export's scores for rows, and what is amiss with those rows."""
 
+import glob
 import json
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import tensorflow as tf
 
-from mgtl_tf.data.io.tables import Chunk
-from mgtl_tf.data.schema.cells import Column, read_raw
+from mgtl_tf.data.features.drift import Usual
+from mgtl_tf.data.features.encoder import cut_note
+from mgtl_tf.data.io.tables import Chunk, Table
+from mgtl_tf.data.schema.column import Column, Raw
+from mgtl_tf.data.schema.conventions import Conventions
 from mgtl_tf.errors import UserError
+from mgtl_tf.serving import forms
+from mgtl_tf.threads import map_ahead
 
 DESCRIPTION = "assets.extra/signature.json"
 BATCH_ROWS = 4096
 
 
+class Scored(NamedTuple):
+    chunk: Chunk
+    added: dict[str, np.ndarray]  # the new columns
+
+
 class Scorer:
     """Runs an export, so files get the very scores that a server would give.
 
-    It enters after the signature's first step where it can, to spare repeating each string.
+    It enters after the signature's first step, to spare repeating each string.
     """
 
     def __init__(self, path: Path) -> None:
         try:
-            description = json.loads((path / DESCRIPTION).read_text())
-            self._model = tf.saved_model.load(str(path))
+            description = json.loads((path / DESCRIPTION).read_text(encoding="utf-8"))
+            self._model = _load(path)
         except (OSError, ValueError, tf.errors.OpError) as error:
             raise UserError(f"Cannot load the export {path}: {error}") from None
         self.output, self.threshold = description["output"], description.get("threshold")
         self.bound = description.get("bound")
         self.optional = description.get("optional", ())
-        self.columns = {one["input"]: Column(**one["column"]) for one in description["inputs"]}
+        self.columns = {
+            one["input"]: Column.from_json(one["column"]) for one in description["inputs"]
+        }
+        self.usual = [Usual(**usual) for usual in description.get("usual", ())]
+
+    def score_table(
+        self, table: Table, columns: Sequence[Column], notes: list[str]
+    ) -> Iterator[Scored]:
+        """Reads `table` by `columns`, which are the export's own but for what the user has bound.
+        After the last chunk, `notes` has what the user should hear of."""
+        conventions, cut = Conventions(table, columns), Counter[str]()
+        tallies = np.zeros((len(self.usual), 5), np.int64)
+
+        def score(chunk: Chunk) -> tuple[Scored, Mapping[str, Any], list[np.ndarray]]:
+            ids, cut_rows = self.encode(raw := conventions.read(chunk, self.optional))
+            counts = [usual.tally(ids, raw[usual.name]) for usual in self.usual]
+            return Scored(chunk, self._columns(chunk, self.forward(ids))), cut_rows, counts
+
+        for scored, cut_rows, counts in map_ahead(score, table.chunks()):
+            cut.update({name: int(rows) for name, rows in cut_rows.items()})
+            tallies += np.reshape(counts, tallies.shape).astype(np.int64)
+            yield scored
+        for usual, tally in zip(self.usual, tallies, strict=True):
+            for difference in usual.differences(tally):
+                notes.append(f"The column {usual.name!r} is unlike training's: {difference}.")
+        notes += [cut_note(column, cut[column.name]) for column in columns if cut[column.name]]
 
     def score(self, chunk: Chunk) -> np.ndarray:
-        if hasattr(self._model, "network"):
-            return self.forward(self.encode(chunk))
-        parts = (chunk.take(rows) for rows in _batches(np.arange(len(chunk))))
-        return np.concatenate([self.serve(self.request(part)) for part in parts])
+        return self.forward(self.encode(self.read(chunk))[0])
 
-    def encode(self, chunk: Chunk) -> np.ndarray:
-        """All rows at once, since the more there are, the more of their values repeat."""
-        raw = read_raw(chunk, list(self.columns.values()), self.optional)
-        return self._model.encode(*tf.nest.flatten(list(raw.values()))).numpy()
+    def read(self, chunk: Chunk) -> Raw:
+        return {column.name: column.read(chunk) for column in self.columns.values()}
+
+    def encode(self, raw: Raw) -> tuple[np.ndarray, Mapping[str, Any]]:
+        """As `Encoder`. All rows at once: the more there are, the more of their values repeat."""
+        ids, cut = self._model.encode(*tf.nest.flatten(list(raw.values())))
+        return ids.numpy(), cut
 
     def forward(self, ids: np.ndarray) -> np.ndarray:
-        return np.concatenate([self._model.network(part).numpy() for part in _batches(ids)])
+        parts = np.split(ids, range(BATCH_ROWS, len(ids), BATCH_ROWS))
+        return np.concatenate([self._model.network(part).numpy() for part in parts])
 
     def request(self, chunk: Chunk) -> dict[str, tf.Tensor]:
         """The rows as a server's client would send them."""
-        raw = read_raw(chunk, list(self.columns.values()), self.optional)
-        return {name: column.send(raw[column.name]) for name, column in self.columns.items()}
+        raw = self.read(chunk)
+        return {name: forms.to_tensor(c, raw[c.name]) for name, c in self.columns.items()}
 
-    def serve(self, request: dict[str, tf.Tensor]) -> np.ndarray:
-        return self._model.signatures["serving_default"](**request)[self.output].numpy()
+    def serve(
+        self, request: Mapping[str, tf.Tensor], signature: str = "serving_default"
+    ) -> np.ndarray:
+        return self._model.signatures[signature](**request)[self.output].numpy()
 
-    def annotate(self, chunk: Chunk) -> Chunk:
-        """The rows with their score appended, and what follows from it if this is a selector."""
-        added = {self.output: self.score(chunk)}
+    def _columns(self, chunk: Chunk, scores: np.ndarray) -> dict[str, np.ndarray]:
+        """The score, and what follows from it if this is a selector."""
+        added = {self.output: scores}
         if self.threshold is not None:
-            added["kept"] = added[self.output] > self.threshold
+            added["kept"] = scores > self.threshold
         if self.bound:
-            added["source_weight"] = added[self.output] * self.bound
-        table = chunk.table
-        for name, values in added.items():
-            if name in chunk:
-                raise UserError(f"{chunk.origin} already has a column {name!r}. Rename or drop it.")
-            table = table.append_column(name, pa.array(values))
-        return Chunk(chunk.origin, table)
+            added["source_weight"] = scores * self.bound
+        if taken := [name for name in added if name in chunk.names]:
+            raise UserError(f"{chunk.origin} already has a column {taken[0]!r}. Rename or drop it.")
+        return added
 
 
-def _batches(rows: np.ndarray) -> list[np.ndarray]:
-    return np.split(rows, range(BATCH_ROWS, len(rows), BATCH_ROWS))
+def _load(path: Path) -> Any:
+    """TensorFlow takes the weights' path for a pattern, so `shop [v2]` would match nothing."""
+    if not glob.has_magic(str(path)) and "\\" not in path.as_posix():
+        return tf.saved_model.load(str(path))
+    with tempfile.TemporaryDirectory() as folder:
+        return tf.saved_model.load(shutil.copytree(path, f"{folder}/export"))

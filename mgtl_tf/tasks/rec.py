@@ -13,11 +13,11 @@ from pydantic import Field
 from mgtl_tf.bounds import Count, Rate, Strength, Whole
 from mgtl_tf.data.features.encoder import Encoder
 from mgtl_tf.data.features.giveaways import giveaways
-from mgtl_tf.data.features.vocabulary import Vocabulary, matches
-from mgtl_tf.data.schema.inference import Columns
+from mgtl_tf.data.features.vocabulary import Sample, Vocabulary, matches
+from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.labels import Labels
-from mgtl_tf.data.schema.sample import Sample
-from mgtl_tf.data.store.dataset import Data
+from mgtl_tf.data.schema.sample import Drawn
+from mgtl_tf.data.store.dataset import Data, Rules
 from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.models.embeddings import Arrangement, FieldEmbeddings, Priors
 from mgtl_tf.models.layers import Embedded
@@ -48,16 +48,26 @@ class Rec(Task):
 
     name = "rec"
 
-    def fit_encoder(self, sample: Sample, earlier: Encoder | None = None) -> Encoder:
-        vocabulary, labels = Vocabulary(), Labels()
-        if earlier:
-            columns = {column.name: column for column in earlier.columns}
-            fields = [vocabulary.extend(f, columns[f.column], sample) for f in earlier.fields]
-            return Encoder(earlier.columns, fields)
+    def columns(self, inputs: Sequence[Drawn], rules: Rules) -> list[Column]:
+        labels = Labels()
         reserved = [name for name in (labels.column, labels.weight_column) if name]
-        inferred = Columns().infer(sample.source, sample.target, reserved)
-        fields = [field for column in inferred for field in vocabulary.fields(column, sample)]
-        return Encoder(inferred, fields + (matches(fields) if self.find_matches else []))
+        return rules.columns.infer(inputs, reserved, rules.earlier.columns if rules.earlier else ())
+
+    def fit_encoder(
+        self, columns: Sequence[Column], sample: Sample, earlier: Encoder | None
+    ) -> Encoder:
+        vocabulary, by_name = Vocabulary(), {column.name: column for column in columns}
+        old = {(column.name, column.kind) for column in earlier.columns} if earlier else set()
+        kept = {column.name for column in columns if (column.name, column.kind) in old}
+        fields = [
+            vocabulary.extend(field, by_name[field.column], sample)
+            for field in (earlier.fields if earlier else ())
+            if field.columns <= kept
+        ]
+        for column in (column for column in columns if column.name not in kept):
+            fields += vocabulary.fields(column, sample)
+        found = matches(columns, sample) if self.find_matches else []
+        return Encoder(columns, fields + [match for match in found if not match.columns <= kept])
 
     def networks(self, data: Data) -> Networks:
         layout = data.encoder.layout

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import gin
@@ -12,11 +12,12 @@ import numpy as np
 from mgtl_tf.bounds import Count, Rate
 from mgtl_tf.data.features.encoder import Encoder
 from mgtl_tf.data.features.fields import Words
-from mgtl_tf.data.features.vocabulary import count_values
+from mgtl_tf.data.features.vocabulary import Sample, keys_of, with_values
 from mgtl_tf.data.io.word_vectors import download_glove, read_vectors, whitened
-from mgtl_tf.data.schema.cells import Column
-from mgtl_tf.data.schema.sample import Sample
-from mgtl_tf.data.store.dataset import Data
+from mgtl_tf.data.schema.cells import MISSING
+from mgtl_tf.data.schema.column import Column
+from mgtl_tf.data.schema.sample import Drawn
+from mgtl_tf.data.store.dataset import Data, Rules
 from mgtl_tf.models.dam import (
     DecomposableAttention,
     PairScorer,
@@ -52,34 +53,41 @@ class Text(Task):
     vectors: np.ndarray = field(init=False, repr=False)
 
     name = "text"
+    needs_every_column = True
 
     def files(self) -> dict[str, str]:
         return {"word vectors": self.word_vectors} if self.word_vectors else {}
 
-    def fit_encoder(self, sample: Sample, earlier: Encoder | None = None) -> Encoder:
-        columns = [Column(name, "text") for name in (self.premise, self.hypothesis)]
-        for chunk in (*sample.target, *sample.source):
-            for column in columns:
-                chunk.column(column.name, "Name the columns in Text.premise and Text.hypothesis.")
-        tokeniser, counts = Words("", [], 1, fold_case=True), Counter[str]()
-        for column in columns:
-            counts += count_values(tokeniser, sample.read(column))
-        old = earlier.lookups[0].values if earlier else []
-        buckets = earlier.lookups[0].hash_buckets if earlier else self.hash_buckets
-        path = Path(self.word_vectors).expanduser() if self.word_vectors else download_glove()
-        known = read_vectors(path, {*counts, *old}, self.commonest_words)
-        words = list(dict.fromkeys([*old, *known]))
-        # Unknown words are hashed to random vectors, so each still matches itself.
-        stacked = np.stack(list(known.values()))
-        shape = 2 + buckets + len(words), stacked.shape[1]
-        self.vectors = np.random.default_rng(0).standard_normal(shape, np.float32) * stacked.std()
-        self.vectors[[2 + buckets + i for i, word in enumerate(words) if word in known]] = [
-            known[word] for word in words if word in known
+    def columns(self, inputs: Sequence[Drawn], rules: Rules) -> list[Column]:
+        names = self.premise, self.hypothesis
+        for chunk in (chunk for drawn in inputs for chunk in drawn.chunks):
+            for name in names:
+                chunk.column(name, "Name the columns in Text.premise and Text.hypothesis.")
+        # `None` is a sentence like any other.
+        return [
+            Column(name, "text", words=MISSING[1:], max_items=self.max_tokens) for name in names
         ]
+
+    def fit_encoder(
+        self, columns: Sequence[Column], sample: Sample, earlier: Encoder | None
+    ) -> Encoder:
+        counts = sum(map(sample.counts, columns), Counter[str]())
+        path = Path(self.word_vectors).expanduser() if self.word_vectors else download_glove()
+        known = read_vectors(path, counts, self.commonest_words)
+        old = earlier.lookups[0] if earlier else Words("", [], self.hash_buckets)
+        common = set().union(*map(sample.common, columns))
+        lookup = with_values(old, list(known), common, len(old.keys) + len(known))
+        # Unknown words are hashed to random vectors, so each still matches itself.
+        first, stacked = 2 + lookup.hash_buckets, np.stack(list(known.values()))
+        shape = first + len(lookup.keys), stacked.shape[1]
+        self.vectors = np.random.default_rng(0).standard_normal(shape, np.float32) * stacked.std()
+        row_of = {key: row for row, key in enumerate(lookup.keys, first)}
+        rows = [row_of[key] for key in keys_of(list(known))]
+        self.vectors[rows[::-1]] = stacked[::-1]  # of two spellings of a word, the first wins
         if self.whiten_vectors:
-            uses = np.r_[np.zeros(2 + buckets), [counts[word] for word in words]]
-            self.vectors = whitened(self.vectors, uses, unknown=slice(2 + buckets))
-        fields = [Words(c.name, words, buckets, True, self.max_tokens) for c in columns]
+            uses = np.bincount(rows, [counts[word] for word in known], len(self.vectors))
+            self.vectors = whitened(self.vectors, uses, unknown=slice(first))
+        fields = [replace(lookup, column=one.name, slots=self.max_tokens) for one in columns]  # type: ignore[call-arg]
         return Encoder(columns, fields, one_vocabulary=True)
 
     def networks(self, data: Data) -> Networks:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from scipy.special import logit
 
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Batch, Episode, Method, Outcome, Phase, Point, Score
@@ -22,6 +23,7 @@ from mgtl_tf.training.summaries import Summaries
 
 SCORING_BATCH = 2048
 CHECKPOINT_SECONDS = 5.0
+LOST_GAIN = 0.2  # of the best model's gain over a constant, which a diverged run may have lost
 SAVING_SHARE = 0.05  # of the time at most, however large the model
 
 
@@ -97,7 +99,30 @@ class Trainer:
                 self.method.train(self._fit)
         except Diverged as error:
             self.diverged = str(error)
+            self._need_a_trained_model()
         self._save([], {}, finished=True)
+
+    def _need_a_trained_model(self) -> None:
+        """After a divergence. A phase that began afresh has rolled back to untrained weights."""
+        rows = self.method.data.validation
+        graded = [outcome.best.logloss for outcome in self.outcomes if outcome.curve]
+        logits = self.scorer(self.method.predict)(rows.ids)
+        if graded and np.isfinite(logits).all():
+            constant = np.full(len(logits), logit(np.average(rows.label, weights=rows.weight)))
+            gain = abs(log_loss(rows, constant) - min(graded))
+            if self._grade(logits)[0] <= min(graded) + LOST_GAIN * gain + 1e-6:
+                return
+        raise UserError(f"{self.diverged} Lower Recipe.learning_rate.")
+
+    def _grade(self, logits: np.ndarray) -> tuple[float, float]:
+        """The validation rows' log loss and AUC."""
+        rows = self.method.data.validation
+        if self.method.recipe.calibrate:
+            logits = Calibration.fit(rows, logits).apply(logits)
+        # Machines may round differently, and all have to stop at the same step.
+        return self.workers.from_chief(
+            (log_loss(rows, logits), auc(rows.label, logits, rows.weight))
+        )
 
     def _fit(self, phase: Phase) -> Outcome:
         if len(self._recorded) > 1:
@@ -121,9 +146,7 @@ class Trainer:
                     bar.update(schedule.episode_length)
                     if time.monotonic() > self._next_save:
                         self._save(slots, {"avg": progress.average, "best": progress.best})
-        except Diverged as error:
-            if not any(earlier.curve for earlier in self.outcomes):
-                raise UserError(f"{error} Lower Recipe.learning_rate.") from None
+        except Diverged:
             _assign(weights, progress.best)
             raise
         if outcome.curve and phase.stops_early:
@@ -192,12 +215,7 @@ class Trainer:
             progress.average, logits = current, score(rows.ids)
         if not np.isfinite(logits).all():
             raise Diverged(f"Predictions stopped being finite in {phase.name}.")
-        if self.method.recipe.calibrate:
-            logits = Calibration.fit(rows, logits).apply(logits)
-        # Machines may round differently, and all have to stop at the same step.
-        grades = self.workers.from_chief(
-            (log_loss(rows, logits), auc(rows.label, logits, rows.weight))
-        )
+        grades = self._grade(logits)
         point = Point(outcome.steps, outcome.seconds, outcome.source_rows, *grades, keep_rate)
         outcome.curve.append(point)
         if outcome.best is point:

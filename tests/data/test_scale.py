@@ -9,12 +9,15 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mgtl_tf.data.features.fields import PAD, Category, Items
+from mgtl_tf.data.features.fields import PAD, Items
+from mgtl_tf.data.features.vocabulary import keys_of
 from mgtl_tf.data.io.files import Files
-from mgtl_tf.data.io.inputs import Filtered
+from mgtl_tf.data.io.sql import Filtered
 from mgtl_tf.data.io.tables import Chunk
-from mgtl_tf.data.schema import sample
-from mgtl_tf.data.schema.cells import Column
+from mgtl_tf.data.schema import sample, spelling
+from mgtl_tf.data.schema.cells import MISSING
+from mgtl_tf.data.schema.column import PADDING, Column
+from mgtl_tf.serving import forms
 from mgtl_tf.threads import map_ahead
 from tests.helpers import clicks, prepared
 
@@ -24,22 +27,24 @@ SEEDED = settings(derandomize=True, max_examples=60, deadline=None, database=Non
 @given(st.lists(st.none() | st.lists(st.sampled_from(["a", "B", "c", "", None]), max_size=6)))
 @SEEDED
 def test_a_file_and_a_server_give_a_list_its_last_items(lists):
-    column, field = Column("x", "list", max_items=3), Items("x", ["a", "b"], 1, True, 3)
+    column, field = Column("x", "list", max_items=3), Items("x", keys_of(["a", "b"]), 1, 3)
     known = {"a": 2, "B": 3, "c": 1}
     kept = [[known[item] for item in row or () if item][-3:] for row in lists]
-    read = column.convert(pa.array(lists, pa.list_(pa.string())), "rows")
-    sent = [[item or "" for item in row or ()] + [""] * (6 - len(row or ())) for row in lists]
-    received = column.receive(tf.constant(sent, tf.string, (len(lists), 6)))
-    for raw in (read, received, column.receive(column.send(read))):
-        found = field.ids({"x": raw}).numpy().tolist()
+    read = column.read(Chunk("rows", pa.table({"x": pa.array(lists, pa.list_(pa.string()))})))
+    sent = [[item or "" for item in row or ()] + [""] * (7 - len(row or ())) for row in lists]
+    received = forms.from_tensor(column, tf.constant(sent, tf.string, (len(lists), 7)))
+    for raw in (read, received, forms.from_tensor(column, forms.to_tensor(column, read))):
+        found = field.ids({"x": column.clean(raw)}).numpy().tolist()
         assert found == [ids + [PAD] * (3 - len(ids)) for ids in kept]
 
 
 @given(st.lists(st.text("nNaA0 1.-_\u00a0٣", max_size=4)), st.booleans())
 @SEEDED
 def test_skipping_plain_values_changes_no_spelling(values, fold_case):
-    field, values = Category("x", [], 1, fold_case), tf.constant(values, tf.string)
-    assert field.normal(values).numpy().tolist() == field._mend(values).numpy().tolist()
+    spell = spelling.category_spelling(fold_case, MISSING + PADDING, False)
+    # With a space before it no value is plain.
+    plain, mended = (spell(tf.constant([pad + v for v in values], tf.string)) for pad in ("", " "))
+    assert plain.numpy().tolist() == mended.numpy().tolist()
 
 
 def test_ids_beyond_the_sample_share_a_bounded_table_and_frequent_ones_stay_exact(monkeypatch):
@@ -48,7 +53,7 @@ def test_ids_beyond_the_sample_share_a_bounded_table_and_frequent_ones_stay_exac
     rows["shop_id"] = np.where(rows.index % 4, 10**12 + rows.index, rows.shop_id)
     data, _ = prepared(["Vocabulary.max_hashed=500"], source=rows, target=clicks(100, 1))
     field = data.encoder.fields[-1]
-    assert (sorted(field.values), field.hash_buckets) == (list("0123456789"), 500)
+    assert (set(field.keys), field.hash_buckets) == (set(keys_of(list("0123456789"))), 500)
     hashed = data.source.id_counts[data.encoder.layout.ids_of(3)][1:501]
     assert (hashed.sum(), hashed.min() > 0) == (15_000, True)
 

@@ -1,5 +1,6 @@
 import gzip
 import io
+import socket
 import zipfile
 from pathlib import Path
 
@@ -9,9 +10,9 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from mgtl_tf import UserError
-from mgtl_tf.data.features.fields import Words
 from mgtl_tf.data.io import word_vectors
 from mgtl_tf.data.io.word_vectors import download_glove, read_vectors
+from mgtl_tf.data.schema import spelling
 from tests.helpers import pairs, prepared
 
 TEXT = ("gin/text.gin",)
@@ -28,7 +29,7 @@ TEXT = ("gin/text.gin",)
     ],
 )
 def test_tokens(sentence, tokens):
-    found = tf.gather(*Words("", [], 1, True).split(tf.constant([sentence]))[:2]).numpy()
+    found = spelling.words(tf.constant([sentence])).items.numpy()
     assert [token.decode() for token in found] == tokens.split()
 
 
@@ -122,7 +123,10 @@ def test_the_movielens_example_filters_one_data_set_into_two(data_dir):
     prepare_locally("movielens/100k-ratings", data_dir, {"train": rows})
     files = ("gin/rec.gin", "gin/datasets/movielens.gin")
     data, _ = prepared([f"Tfds.data_dir={data_dir!r}"], files, source=None, target=None)
-    assert (len(data.source), len(data.target)) == (400, 160)
+    assert (len(data.source), len(data.target)) == (
+        400,
+        200 - len(data.validation.ids) - len(data.test.ids),
+    )
     assert {c.name: c.kind for c in data.encoder.columns}["movie_genres"] == "list"
 
 
@@ -135,6 +139,22 @@ def test_a_failed_download_says_how_to_pass_files(data_dir, monkeypatch):
         prepared([f"Tfds.data_dir={data_dir!r}"], TEXT, source=None, target=None)
 
 
+@pytest.mark.slow
+def test_a_stalled_download_ends(data_dir, monkeypatch):
+    monkeypatch.setattr("mgtl_tf.data.io.tfds.TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+
+        def download(*_, **__):
+            url = f"http://127.0.0.1:{silent.getsockname()[1]}/rows.zip"
+            with tfds.core.download.downloader._open_with_requests(url):
+                pass
+
+        monkeypatch.setattr(tfds.core.DatasetBuilder, "download_and_prepare", download)
+        with pytest.raises(UserError, match="Cannot get 'multi_nli'.*Max retries"):
+            prepared([f"Tfds.data_dir={data_dir!r}"], TEXT, source=None, target=None)
+
+
 def test_the_publishers_layouts_load_through_their_gin_files():
     header = "gold_label\tsentence1\tsentence2\tlabel1\tlabel2\n"
     Path("mnli.txt").write_text(header + 'neutral\t"w1 w2\tw3\tx\t\nentailment\tw1\tw1"\tx')
@@ -142,4 +162,7 @@ def test_the_publishers_layouts_load_through_their_gin_files():
     Path("scitail.tsv").write_text("".join("\t".join(row) + "\n" for row in rows.values))
     files = (*TEXT, "gin/datasets/mnli_files.gin", "gin/datasets/scitail_files.gin")
     data, _ = prepared(files=files, source="mnli.txt", target="scitail.tsv")
-    assert (len(data.source), len(data.target)) == (2, 160)
+    assert (len(data.source), sum(map(len, (data.target, data.validation.ids, data.test.ids)))) == (
+        2,
+        200,
+    )

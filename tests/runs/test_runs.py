@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mgtl_tf
 from mgtl_tf import UserError
+from mgtl_tf.data.features.vocabulary import keys_of
 from mgtl_tf.runs.folder import RunFolder
 from tests.helpers import QUICK, clicks, shop_rows, train_shop
 
@@ -28,7 +29,7 @@ def test_the_run_folder(shop):
         "export",
         "report.html",
     } <= {path.name for path in shop.path.iterdir()}
-    assert (shop.metrics["format_version"], shop.metrics["method"]) == (1, "mgtl")
+    assert (shop.metrics["format_version"], shop.metrics["method"]) == (2, "mgtl")
     assert shop.metrics["test"]["auc"] > 0.8
     assert "Vocabulary.max_buckets = 128" in (shop.path / "config.gin").read_text()
     tags = set(EventAccumulator(str(shop.path / "tensorboard")).Reload().Tags()["tensors"])
@@ -73,7 +74,7 @@ def test_a_warm_start_keeps_what_was_learnt_and_takes_new_ids(shop):
     tables = {"source": next_week(500, 5), "target": next_week(800, 6)}
     run = train_shop("next", **tables, gin_files=SHARED, gin_params=frozen, warm_start=shop.path)
     assert run.export_dir.name == "2"
-    assert '"new5"' in (run.path / "model/encoder.json").read_text()
+    assert str(keys_of(["new5"])[0]) in (run.path / "model/encoder.json").read_text()
     rows = shop_rows(300, 8)
     assert run.predict(rows).probability.corr(shop.predict(rows).probability) > 0.97
     with pytest.raises(UserError, match="other layer sizes"):

@@ -9,10 +9,7 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 import mgtl_tf
-from mgtl_tf import UserError
-from mgtl_tf.data.io.tables import Frame
-from mgtl_tf.serving.scoring import Scorer
-from tests.helpers import QUICK, clicks, pairs, python, shop_rows, write_vectors
+from tests.helpers import QUICK, clicks, example, pairs, python, shop_rows, write_vectors
 
 # As TF Serving loads a model: a session and a signature, with none of our code imported.
 SERVER = """
@@ -35,19 +32,6 @@ def serve(run, *requests):
     finished = python("-c", SERVER, run.export_dir)
     assert finished.returncode == 0, finished.stderr
     return pickle.loads(Path("answers.pickle").read_bytes())
-
-
-def example(row):
-    message = tf.train.Example()
-    for name, value in row.items():
-        feature = message.features.feature[name]
-        if isinstance(value, str | list):
-            feature.bytes_list.value.extend(v.encode() for v in np.atleast_1d(value) if v)
-        elif isinstance(value, float) and not np.isnan(value):
-            feature.float_list.value.append(value)
-        elif isinstance(value, int):
-            feature.int64_list.value.append(value)
-    return message.SerializeToString()
 
 
 def test_a_fresh_process_reproduces_predict_from_raw_columns_and_examples(shop):
@@ -87,7 +71,7 @@ def test_a_fresh_process_reproduces_predict_from_raw_columns_and_examples(shop):
     expected = shop.predict(rows).probability
     assert expected.std() > 0.1
     np.testing.assert_allclose(answers[:2], [expected] * 2, atol=1e-5)
-    assert [len(answer) for answer in answers[2:]] == [1, 1, 256]
+    assert [len(answer) for answer in answers[2:]] == [1, 1, 1, 1]
 
 
 @pytest.mark.parametrize("config", ["gin/text.gin", "gin/paper/text.gin"])
@@ -144,16 +128,8 @@ def test_the_export_holds_the_target_model_once_on_stock_ops(shop):
     assert not any(word in graph for word in (b"PyFunc", b"_XlaMustCompile\x12\x02(\x01"))
 
 
-def test_an_export_with_signatures_alone_scores_the_same(shop):
-    scorer, rows = Scorer(shop.export_dir), next(Frame(shop_rows(300, 5)).chunks())
-    expected = scorer.score(rows)
-    assert scorer.score(rows.take(np.arange(0))).shape == (0,)
-    del scorer._model.network
-    np.testing.assert_allclose(scorer.score(rows), expected, atol=1e-6)
-
-
 def test_an_export_that_disagrees_is_not_published(monkeypatch):
-    monkeypatch.setattr("mgtl_tf.serving.scoring.Scorer.serve", lambda _, request: np.zeros(1))
+    monkeypatch.setattr("mgtl_tf.serving.scoring.Scorer.serve", lambda *_: np.zeros(1))
     with pytest.raises(RuntimeError, match="disagrees"):
         mgtl_tf.train(
             shop_rows(300, 0),
@@ -163,29 +139,3 @@ def test_an_export_that_disagrees_is_not_published(monkeypatch):
             run_dir="run",
         )
     assert list(Path("run/export").iterdir()) == []
-
-
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_outputs_are_the_input_rows_in_order_plus_scores(shop, suffix):
-    rows = shop_rows(5000, 4).assign(note='say "hi", \n007')
-    rows.to_parquet("in.parquet")
-    assert shop.select("in.parquet", f"out.{suffix}") == 5000
-    written = getattr(pd, f"read_{suffix}")(f"out.{suffix}")
-    assert list(written) == [*rows, "keep_probability", "kept"]
-    assert written[["item_id", "note"]].equals(rows[["item_id", "note"]])
-    assert written.kept.equals(written.keep_probability > 0.5)
-    np.testing.assert_allclose(
-        shop.predict(f"out.{suffix}").probability, shop.predict(rows).probability, atol=1e-6
-    )
-
-
-def test_a_failed_output_leaves_the_old_one(shop):
-    shop_rows(50, 0).to_parquet("a.parquet")
-    shop_rows(50, 1).drop(columns="class").to_parquet("b.parquet")
-    Path("out.csv").write_text("old")
-    with pytest.raises(UserError, match="b.parquet has no column 'class'"):
-        shop.predict("*.parquet", "out.csv")
-    with pytest.raises(UserError, match="also an input"):
-        shop.predict("a.parquet", "a.parquet")
-    assert sorted(path.name for path in Path().iterdir()) == ["a.parquet", "b.parquet", "out.csv"]
-    assert Path("out.csv").read_text() == "old"

@@ -103,6 +103,15 @@ def test_rows_of_weight_zero_teach_nothing():
     assert fitted.grades()["test"]["auc"] > 0.8
 
 
+def test_a_loss_that_is_not_finite_early_in_a_fresh_phase_delivers_nothing():
+    method, restarted = build("mgtl", ["Game.warm_up_steps=10"]), tf.Variable(False)
+    loss, restart = method.model.loss, method.restart
+    method.restart = lambda: (restart(), restarted.assign(True))
+    method.model.loss = lambda *rows: loss(*rows) * tf.where(restarted, np.nan, 1.0)
+    with pytest.raises(UserError, match="mgtl/retrain, step 10. Lower Recipe.learning_rate"):
+        fitting.fit(method, 0)
+
+
 @pytest.mark.parametrize("healthy_steps", [0, 35])
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_best_model(healthy_steps):
     method, steps = build("shared"), tf.Variable(0)

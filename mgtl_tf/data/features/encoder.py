@@ -1,11 +1,9 @@
 """A run's columns and fields: everything between a file's rows and a network's input."""
 
 import dataclasses
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,18 +13,23 @@ from mgtl_tf.data.features.fields import (
     PAD,
     Buckets,
     Category,
+    Clean,
     Clock,
     Dates,
     Field,
     Items,
     Match,
+    Vector,
     Words,
 )
 from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.data.io.tables import Chunk
-from mgtl_tf.data.schema.cells import Column, Raw, read_raw
+from mgtl_tf.data.schema.column import Column, Raw
+from mgtl_tf.data.schema.lists import without_repeated_start
 
-FIELDS = {kind.__name__: kind for kind in (Buckets, Category, Clock, Dates, Items, Match, Words)}
+FIELDS = {
+    kind.__name__: kind for kind in (Buckets, Category, Clock, Dates, Items, Match, Vector, Words)
+}
 
 
 @dataclass
@@ -47,30 +50,53 @@ class Encoder:
             [field.slots for field in self.fields],
             [field.ordered for field in self.fields],
             self.one_vocabulary,
+            [place for place, field in enumerate(self.fields) if isinstance(field, Vector)],
         )
 
     @property
     def lookups(self) -> list[Category]:
         return [field for field in self.fields if isinstance(field, Category)]
 
-    def __call__(self, raw: Raw) -> tf.Tensor:
-        """Raw columns → ids of shape [rows, slots]."""
-        ids = tf.concat([field.ids(raw) for field in self.fields], 1)
-        return tf.where(ids == PAD, 0, ids + self.layout.offsets[self.layout.field_of_slot])
+    def place_of(self, column: Column) -> int:
+        """Of the column's first field."""
+        return next(at for at, field in enumerate(self.fields) if field.column == column.name)
+
+    def __call__(self, raw: Raw) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        return self.encode({column.name: column.clean(raw[column.name]) for column in self.columns})
+
+    def encode(self, clean: Clean) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        """Ids of shape [rows, slots], and by column the number of rows that did not fit."""
+        lists = [column.name for column in self.columns if column.kind == "list"]
+        clean = {**clean, **{name: without_repeated_start(clean[name]) for name in lists}}
+        ids = tf.concat([field.ids(clean) for field in self.fields], 1)
+        cut = {
+            field.column: tf.math.count_nonzero(clean[field.column].lengths > field.slots)
+            for field in self.fields
+            if isinstance(field, Items)
+        }
+        return tf.where(ids == PAD, 0, ids + self.layout.offsets[self.layout.field_of_slot]), cut
 
     def read(self, chunk: Chunk) -> np.ndarray:
-        return self(read_raw(chunk, self.columns)).numpy()
+        return self({column.name: column.read(chunk) for column in self.columns})[0].numpy()
 
-    def save(self, path: Path) -> None:
-        def shallow(value: Any) -> dict[str, Any]:  # `asdict` would copy each vocabulary's words
-            return {part.name: getattr(value, part.name) for part in dataclasses.fields(value)}
+    def to_json(self) -> dict[str, Any]:
+        def stored(field: Field) -> dict[str, Any]:  # `asdict` would copy each vocabulary
+            parts = (part.name for part in dataclasses.fields(field) if part.name != "names")
+            return {"type": type(field).__name__, **{name: getattr(field, name) for name in parts}}
 
-        fields = [{"type": type(field).__name__, **shallow(field)} for field in self.fields]
-        path.write_text(json.dumps(shallow(self) | {"fields": fields}, default=shallow))
+        return {
+            "columns": list(map(dataclasses.asdict, self.columns)),
+            "fields": list(map(stored, self.fields)),
+            "one_vocabulary": self.one_vocabulary,
+        }
 
     @classmethod
-    def load(cls, path: Path) -> "Encoder":
-        stored = json.loads(path.read_text())
-        columns = [Column(**column) for column in stored["columns"]]
-        fields = [FIELDS[field.pop("type")](**field) for field in stored["fields"]]
-        return cls(columns, fields, stored["one_vocabulary"])
+    def from_json(cls, stored: Mapping[str, Any]) -> "Encoder":
+        fields = [FIELDS[field.pop("type")](**field) for field in map(dict, stored["fields"])]
+        return cls(list(map(Column.from_json, stored["columns"])), fields, stored["one_vocabulary"])
+
+
+def cut_note(column: Column, rows: int) -> str:
+    if column.kind == "list":
+        return f"Cut {column.name!r} to its last {column.max_items} items in {rows:,} rows."
+    return f"Cut {column.name!r} to its first {column.max_items} tokens in {rows:,} rows."

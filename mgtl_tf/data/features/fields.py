@@ -1,23 +1,21 @@
-"""Raw tensors → ids. Core TensorFlow ops only: training and the export run this same code."""
+"""Clean cells → ids. Core TensorFlow ops only: training and the export run this same code."""
 
 import math
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.schema.cells import MISSING, Raw
-from mgtl_tf.data.schema.strings import Strings
+from mgtl_tf.data.features.layout import LEVELS_PER_DEVIATION, MIDDLE_LEVEL
+from mgtl_tf.data.schema.spelling import fingerprints
 
+Clean = Mapping[str, Any]  # by column, what `Column.clean` gives
 PAD = -1
-MISSING_PATTERN = f"(?i)^({'|'.join(map(re.escape, MISSING))})$"
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+ANONYMOUS_ROWS = 20  # a value that fewer rows share may be one person's, and is never shown
 
 
 @dataclass
@@ -34,11 +32,16 @@ class Field(ABC):
         return self.column
 
     @property
+    def columns(self) -> set[str]:
+        """All that it reads."""
+        return {self.column}
+
+    @property
     @abstractmethod
     def size(self) -> int: ...
 
     @abstractmethod
-    def ids(self, raw: Raw) -> tf.Tensor:
+    def ids(self, clean: Clean) -> tf.Tensor:
         """Shape [rows, slots], with PAD in unused slots."""
 
     @abstractmethod
@@ -56,8 +59,8 @@ class Buckets(Field):
     def size(self) -> int:
         return len(self.edges) + 2
 
-    def ids(self, raw: Raw) -> tf.Tensor:
-        values = raw[self.column]
+    def ids(self, clean: Clean) -> tf.Tensor:
+        values = clean[self.column]
         buckets = tf.searchsorted(tf.constant(self.edges, values.dtype), values, side="right") + 1
         missing = tf.math.is_nan(values) if values.dtype.is_floating else tf.equal(values, 0)
         return tf.where(missing, 0, buckets)[:, None]
@@ -83,7 +86,7 @@ class Buckets(Field):
 @dataclass
 class Dates(Buckets):
     def _show(self, edge: float) -> str:
-        return f"{datetime.fromtimestamp(edge, UTC):%Y-%m-%d %H:%M}"
+        return str(np.datetime64(int(edge) // 60, "m")).replace("T", " ")
 
 
 @dataclass
@@ -100,8 +103,8 @@ class Clock(Field):
     def size(self) -> int:
         return 1 + (24 if self.part == "hour" else 7)
 
-    def ids(self, raw: Raw) -> tf.Tensor:
-        seconds = raw[self.column]
+    def ids(self, clean: Clean) -> tf.Tensor:
+        seconds = clean[self.column]
         value = seconds // 3600 % 24 if self.part == "hour" else seconds // 86400 % 7
         return tf.where(tf.equal(seconds, 0), 0, tf.cast(value, tf.int32) + 1)[:, None]
 
@@ -112,54 +115,39 @@ class Clock(Field):
 
 @dataclass
 class Category(Field):
-    """Ids 1 … hash_buckets hold whatever is not in `values`, which follow them."""
+    """Ids 1 … hash_buckets hold whatever is not in `keys`, which follow them.
 
-    values: Sequence[str] = field(repr=False)
+    `keys` are the values' fingerprints, and are all that a run stores of them.
+    """
+
+    keys: Sequence[int] = field(repr=False)
     hash_buckets: int
-    fold_case: bool
+    # By id, the values that ANONYMOUS_ROWS share, for the report. They are not stored.
+    names: Mapping[int, str] = field(default_factory=dict, repr=False, kw_only=True)
 
     @property
     def size(self) -> int:
-        return 1 + self.hash_buckets + len(self.values)
+        return 1 + self.hash_buckets + len(self.keys)
 
     @cached_property
     def table(self) -> tf.lookup.StaticHashTable:
         ids = np.r_[0, 1 + self.hash_buckets : self.size].astype(np.int32)
         with tf.init_scope():
-            pairs = tf.lookup.KeyValueTensorInitializer(["", *self.values], ids)
-            return tf.lookup.StaticHashTable(pairs, default_value=PAD)
+            keys = np.array([fingerprints("").numpy(), *self.keys], np.int64)
+            return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, ids), PAD)
 
-    def ids(self, raw: Raw) -> tf.Tensor:
-        cells = raw[self.column]
+    def ids(self, clean: Clean) -> tf.Tensor:
+        cells = clean[self.column]
         return tf.gather(self._look_up(cells.distinct), cells.places[:, None])
 
     def _look_up(self, distinct: tf.Tensor) -> tf.Tensor:
-        distinct = self.normal(distinct)
         hashed = tf.cast(tf.strings.to_hash_bucket_fast(distinct, self.hash_buckets), tf.int32)
-        exact = self.table.lookup(distinct)
+        exact = self.table.lookup(fingerprints(distinct))
         return tf.where(exact == PAD, 1 + hashed, exact)
-
-    def normal(self, values: tf.Tensor) -> tf.Tensor:
-        """One spelling per value: `42.0` is `42`, and `NA` is missing."""
-        # Most ids need no mending, which one match can tell in a fraction of the time.
-        letters = "a-z" if self.fold_case else "a-zA-Z"
-        is_plain = tf.strings.regex_full_match(values, rf"[{letters}_-]*\d[{letters}\d_-]*")
-        others = tf.where(~is_plain)
-        return tf.tensor_scatter_nd_update(values, others, self._mend(tf.gather_nd(values, others)))
-
-    def _mend(self, values: tf.Tensor) -> tf.Tensor:
-        values = tf.strings.strip(tf.strings.regex_replace(values, r"\p{Z}+", " "))
-        values = tf.strings.lower(values, "utf-8") if self.fold_case else values
-        values = tf.strings.regex_replace(values, r"^(-?\d+)\.0+$", r"\1")
-        return tf.strings.regex_replace(values, MISSING_PATTERN, "")
-
-    def split(self, raw: Any) -> Strings:
-        """What gets looked up."""
-        return raw
 
     def describe(self, id: int) -> str:
         if id > self.hash_buckets:
-            return self.values[id - 1 - self.hash_buckets]
+            return self.names.get(id, "(a rare value)")
         return "(rare or unseen)" if id else "(missing)"
 
 
@@ -171,9 +159,16 @@ class Items(Category):
 
     keeps_last = True
 
-    def ids(self, raw: Raw) -> tf.Tensor:
-        items = self.split(raw[self.column])
+    def ids(self, clean: Clean) -> tf.Tensor:
+        items = clean[self.column]
         return items.padded(self._look_up(items.distinct), self.slots, PAD, self.keeps_last)
+
+
+@dataclass
+class Words(Items):
+    """A text, of which the first `slots` words and marks count."""
+
+    keeps_last = False
 
 
 @dataclass
@@ -191,12 +186,16 @@ class Match(Field):
         return f"{self.column} in {self.list_column}"
 
     @property
+    def columns(self) -> set[str]:
+        return {self.column, self.list_column}
+
+    @property
     def size(self) -> int:
         return 3
 
-    def ids(self, raw: Raw) -> tf.Tensor:
-        own, items = raw[self.column], raw[self.list_column]
-        both = Category("", [], 1, True).normal(tf.concat([own.distinct, items.distinct], 0))
+    def ids(self, clean: Clean) -> tf.Tensor:
+        own, items = clean[self.column], clean[self.list_column]
+        both = tf.strings.lower(tf.concat([own.distinct, items.distinct], 0))
         own_codes, codes = tf.split(tf.unique(both).idx, [tf.size(own.distinct), -1])
         listed = items.padded(codes, self.max_items, PAD, last=True)
         is_listed = tf.reduce_any(listed == tf.gather(own_codes, own.places[:, None]), 1)
@@ -207,24 +206,26 @@ class Match(Field):
 
 
 @dataclass
-class Words(Items):
-    """A sentence, of which the first `slots` tokens count."""
+class Vector(Field):
+    """An embedding per row. Each number is standardised, and takes a slot as one of 255 levels."""
 
-    keeps_last = False
+    means: Sequence[float] = field(repr=False)
+    deviations: Sequence[float] = field(repr=False)
 
-    def split(self, raw: Any) -> Strings:
-        """Lower-case words and marks, as GloVe has them; characters in unspaced scripts."""
-        text = tf.strings.lower(raw, "utf-8")
-        for pattern, rewrite in (
-            ("’", "'"),
-            (r"[\p{Z}\p{Cc}]", " "),
-            (rf"[{UNSPACED}]|[^\p{{L}}\p{{N}}\p{{M}} ]", r" \0 "),
-            (r"n ' t\b", " n't"),
-            (r" ' (s|re|ve|ll|d|m)\b", r" '\1"),
-        ):
-            text = tf.strings.regex_replace(text, pattern, rewrite)
-        tokens = tf.strings.split(text)
-        return Strings.of_items(tokens.values, tokens.row_splits)
+    @property
+    def slots(self) -> int:  # type: ignore[override]
+        return len(self.means)
 
-    def normal(self, values: tf.Tensor) -> tf.Tensor:
-        return values
+    @property
+    def size(self) -> int:
+        # The embedding table holds the vector's projection in this field's rows, one per slot.
+        return max(2 * MIDDLE_LEVEL, 1 + self.slots)
+
+    def ids(self, clean: Clean) -> tf.Tensor:
+        scores = (clean[self.column] - self.means) / self.deviations
+        levels = tf.round(scores * LEVELS_PER_DEVIATION) + MIDDLE_LEVEL
+        levels = tf.clip_by_value(levels, 1, 2 * MIDDLE_LEVEL - 1)
+        return tf.cast(tf.where(tf.math.is_nan(scores), 0.0, levels), tf.int32)
+
+    def describe(self, id: int) -> str:
+        return f"{(id - MIDDLE_LEVEL) / LEVELS_PER_DEVIATION:+.1f} σ" if id else "(missing)"

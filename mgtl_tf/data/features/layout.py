@@ -6,6 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+# A vector's number is one of 255 levels, which span 4 standard deviations to either side.
+MIDDLE_LEVEL, LEVELS_PER_DEVIATION = 128, 32
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -16,6 +19,7 @@ class Layout:
     slots: Sequence[int]  # 1, or a list's greatest length
     ordered: Sequence[bool]  # whether the ids are buckets of a number
     one_vocabulary: bool = False  # whether all fields use the same ids, as two sentences do
+    vectors: Sequence[int] = ()  # the fields whose slots hold a vector's numbers, as levels
 
     def __len__(self) -> int:
         return len(self.sizes)

@@ -1,45 +1,149 @@
 """Learns each column's fields from a sample of the training rows."""
 
 import itertools
+import unicodedata
+import warnings
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import gin
 import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.bounds import Count
-from mgtl_tf.data.features.fields import Buckets, Category, Clock, Dates, Field, Items, Match
-from mgtl_tf.data.schema.cells import Column
-from mgtl_tf.data.schema.inference import is_id_name
-from mgtl_tf.data.schema.sample import Sample
+from mgtl_tf.data.features.fields import (
+    ANONYMOUS_ROWS,
+    Buckets,
+    Category,
+    Clean,
+    Clock,
+    Dates,
+    Field,
+    Items,
+    Match,
+    Vector,
+    Words,
+)
+from mgtl_tf.data.schema.column import Column
+from mgtl_tf.data.schema.row_keys import cell_keys
+from mgtl_tf.data.schema.spelling import decomposed, fingerprints
+from mgtl_tf.data.schema.strings import Strings
+
+Lookup = TypeVar("Lookup", bound=Category)
+REPEATED_SHARE = 0.02  # of the rows; with fewer that share their value, a column is of unique ids
 
 
-def count_values(field: Category, raws: Sequence[Any]) -> Counter[str]:
+@dataclass
+class Sample:
+    """Training rows: for each sampled chunk its clean cells, and which of its rows count."""
+
+    parts: Sequence[tuple[Clean, np.ndarray]]
+    share: float  # of all training rows
+    _counts: dict[str, Counter[str]] = field(default_factory=dict)
+
+    def values(self, column: Column) -> list[Any]:
+        """From the chunks that have the column."""
+        return [
+            _take(clean[column.name], rows) for clean, rows in self.parts if column.name in clean
+        ]
+
+    def counts(self, column: Column) -> Counter[str]:
+        """How often each value occurs."""
+        if column.name not in self._counts:
+            values = self.values(column)
+            if column.kind == "list":
+                values = [lists.at_most(column.max_items, last=True) for lists in values]
+            self._counts[column.name] = _count((v.distinct, v.places.numpy()) for v in values)
+        return self._counts[column.name]
+
+    def common(self, column: Column) -> set[str]:
+        """The values that ANONYMOUS_ROWS rows share. One long list may repeat a value more."""
+
+        def once_a_row(values: Strings) -> tuple[tf.Tensor, np.ndarray]:
+            distinct, places = tf.unique(values.distinct)
+            pairs = np.int64(values.rows) * len(distinct) + places.numpy()[values.places]
+            pairs.sort()
+            return distinct, pairs[np.diff(pairs, prepend=-1) > 0] % max(len(distinct), 1)
+
+        if column.kind == "category":
+            counts = self.counts(column)
+        else:
+            counts = _count(map(once_a_row, self.values(column)))
+        return {value for value, rows in counts.items() if rows >= ANONYMOUS_ROWS}
+
+
+def _take(values: Any, rows: np.ndarray) -> Any:
+    if not isinstance(values, Strings):
+        return values.numpy()[rows]
+    if rows.all():
+        return values
+    kept = values.only(tf.gather(rows, values.rows))
+    return kept._replace(splits=tf.gather(kept.splits, np.r_[0, 1 + np.flatnonzero(rows)]))
+
+
+def _count(parts: Iterable[tuple[tf.Tensor, np.ndarray]]) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for raw in raws:
-        distinct, places, _ = field.split(raw)
-        repeats = np.bincount(places.numpy(), minlength=len(distinct)).tolist()
-        for value, count in zip(field.normal(distinct).numpy(), repeats, strict=True):
+    for distinct, places in parts:
+        repeats = np.bincount(places, minlength=len(distinct)).tolist()
+        for value, count in zip(distinct.numpy(), repeats, strict=True):
             if count:
-                counts[value.decode()] += count
+                counts[unicodedata.normalize("NFC", value.decode())] += count
     del counts[""]
     return counts
 
 
-def matches(fields: Sequence[Field], most: int = 8) -> list[Field]:
+def keys_of(values: Sequence[str]) -> list[int]:
+    return fingerprints(decomposed(tf.constant(values, tf.string))).numpy().tolist()
+
+
+def with_values(field: Lookup, values: Sequence[str], common: set[str], most: int) -> Lookup:
+    """Appends those that are new to the field, so that every old id keeps its place."""
+    by_key = dict(zip(keys_of(values), values, strict=True))
+    keys = list(dict.fromkeys([*field.keys, *by_key]))[: max(most, len(field.keys))]
+    ids = enumerate(keys, 1 + field.hash_buckets)
+    names = {id: by_key[key] for id, key in ids if by_key.get(key) in common}
+    return replace(field, keys=keys, names=names)
+
+
+def emptiness(column: Column, sample: Sample) -> str | None:
+    """Why the column can teach nothing, if that is so."""
+    keys = np.concatenate([cell_keys(_as_tensor(values)) for values in sample.values(column)])
+    if np.all(keys == keys[0]):
+        return "constant" if keys[0] else "empty"
+    # Whether an id is there at all may tell something.
+    if column.kind == "category" and keys.all() and len(keys) > 50:
+        repeated = 1 - len(np.unique(keys)) / len(keys)
+        return "unique in each row" if repeated <= REPEATED_SHARE * sample.share / 2 else None
+    return None
+
+
+def _as_tensor(values: Any) -> Any:
+    return values if isinstance(values, Strings) else tf.constant(values)
+
+
+def matches(columns: Sequence[Column], sample: Sample, most: int = 8) -> list[Match]:
     """A `Match` for each id column and list column that draw on the same values."""
-    lookups = [field for field in fields if isinstance(field, Category)]
-    values = {field.column: {value.lower() for value in field.values} for field in lookups}
+    if not (lists := [column for column in columns if column.kind == "list"]):
+        return []
+    categories = [column for column in columns if column.kind == "category"]
+    values = {c.name: set(map(str.lower, _frequent(sample.counts(c)))) for c in lists + categories}
     found = []
-    for items, ids in itertools.permutations(lookups, 2):
-        if isinstance(items, Items) and not isinstance(ids, Items):
-            listed, own = values[items.column], values[ids.column]
-            if (overlap := len(listed & own) / max(len(listed | own), 1)) > 0.3:
-                found.append((overlap, Match(ids.column, items.column, items.slots)))
+    for items, ids in itertools.product(lists, categories):
+        listed, own = values[items.name], values[ids.name]
+        if (overlap := len(listed & own) / max(len(listed | own), 1)) > 0.3:
+            found.append((overlap, Match(ids.name, items.name, items.max_items)))
     return [match for _, match in sorted(found, key=lambda pair: -pair[0])[:most]]
+
+
+def _frequent(counts: Counter[str], least: int = 1) -> list[str]:
+    """The values that are worth an id, the commonest first."""
+    # A value seen once is worth one, unless that is all the column holds.
+    if sum(count == 1 for count in counts.values()) > counts.total() / 2:
+        least = 2
+    ranked = sorted(sorted(counts), key=counts.__getitem__, reverse=True)  # ties stay in order
+    return [value for value in ranked if counts[value] >= least]
 
 
 @gin.configurable
@@ -52,42 +156,41 @@ class Vocabulary:
     max_hashed: Count = 100_000
 
     def fields(self, column: Column, sample: Sample) -> list[Field]:
-        raws = sample.read(column)
+        name = column.name
+        if column.kind in ("category", "list", "text"):
+            return [self._lookup(column, sample)]
+        values = np.concatenate(sample.values(column)).astype(np.float64)
         if column.kind == "number":
-            whole = not np.any(np.nan_to_num(np.concatenate(raws)) % 1)
-            return [Buckets(column.name, self._edges(raws), whole)]
+            whole = not np.any(values[np.isfinite(values)] % 1)
+            return [Buckets(name, self._edges(values), whole)]
         if column.kind == "timestamp":
-            edges = self._edges([raw[raw != 0] for raw in raws])
-            dates = Dates(column.name, sorted({int(edge) for edge in edges}))
-            return [dates, Clock(column.name, "hour"), Clock(column.name, "weekday")]
-        # Ids such as base-64 ones need their case; `Male` and `male` are one value.
-        field = Category(column.name, [], 1, fold_case=not is_id_name(column.name))
-        if column.kind == "list":
-            field = Items(column.name, [], 1, field.fold_case, column.max_items)
-        return [self._fill(field, count_values(field, raws), sample.share)]
+            edges = sorted({int(edge) for edge in self._edges(values[values != 0])})
+            return [Dates(name, edges), Clock(name, "hour"), Clock(name, "weekday")]
+        values[np.isinf(values)] = np.nan
+        with warnings.catch_warnings(action="ignore"):  # about numbers that are always missing
+            means, deviations = (np.nan_to_num(f(values, 0)) for f in (np.nanmean, np.nanstd))
+        return [Vector(name, means.tolist(), np.where(deviations > 0, deviations, 1).tolist())]
 
     def extend(self, field: Field, column: Column, sample: Sample) -> Field:
-        """An earlier run's field with new values appended, so that every old id keeps its place."""
+        """An earlier run's field, with the values that are new since."""
         if not isinstance(field, Category):
             return field
-        found = self._fill(field, count_values(field, sample.read(column)), sample.share).values
-        values = list(dict.fromkeys([*field.values, *found]))
-        return replace(field, values=values[: max(self.max_exact, len(field.values))])
+        values = _frequent(sample.counts(column), least=1 + (column.kind == "text"))
+        return with_values(field, values, sample.common(column), self.max_exact)
 
-    def _fill(self, field: Category, counts: Counter[str], sampled_share: float) -> Category:
-        # A value seen once is worth an id of its own, unless that is all the column holds.
-        singles = sum(count == 1 for count in counts.values())
-        least = 2 if singles > counts.total() / 2 else 1
-        ranked = sorted(sorted(counts), key=counts.__getitem__, reverse=True)  # ties stay in order
-        frequent = [value for value in ranked if counts[value] >= least]
+    def _lookup(self, column: Column, sample: Sample) -> Field:
+        counts = sample.counts(column)
+        frequent = _frequent(counts, least=1 + (column.kind == "text"))
         # Values seen once in the sample estimate how many more the other rows hold.
-        unsampled = round(singles * (1 / sampled_share - 1))
+        unsampled = round(sum(count == 1 for count in counts.values()) * (1 / sample.share - 1))
         left_out = max(len(frequent) - self.max_exact, 0) + unsampled
-        hash_buckets = min(max(left_out, 1), self.max_hashed)
-        return replace(field, values=frequent[: self.max_exact], hash_buckets=hash_buckets)
+        empty = Category(column.name, [], min(max(left_out, 1), self.max_hashed))
+        if column.kind != "category":
+            kind = Items if column.kind == "list" else Words
+            empty = kind(column.name, [], empty.hash_buckets, column.max_items)
+        return with_values(empty, frequent[: self.max_exact], sample.common(column), self.max_exact)
 
-    def _edges(self, raws: Sequence[tf.Tensor]) -> list[float]:
-        values = np.concatenate(raws).astype(np.float64)
+    def _edges(self, values: np.ndarray) -> list[float]:
         values = values[np.isfinite(values)]
         points = np.unique(values)
         if len(points) > self.max_buckets:

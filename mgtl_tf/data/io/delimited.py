@@ -1,175 +1,238 @@
-"""CSV and TSV. Arrow parses; every cell stays text until the schema says what it is."""
+"""CSV and TSV. Every cell stays text until the schema says what it is."""
 
+import codecs
 import csv
-import functools
 import io
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import IO, Annotated, Any
 
+import clevercsv
 import gin
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 from pydantic import Field
 
 from mgtl_tf.bounds import Whole
-from mgtl_tf.data.io.tables import CHUNK_ROWS, UNTYPED, key
+from mgtl_tf.data.io import quotes, sheets
+from mgtl_tf.data.io.streams import DataFile, read_lines
+from mgtl_tf.data.io.tables import MAX_ROW_BYTES, UNTYPED, check_width, in_chunks
 from mgtl_tf.errors import UserError
 
-BLOCK_BYTES = 4 << 20
-DECIMAL_COMMA = r"^\s*[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+\s*$"
+# Parsed after each block. If it does not come back as a row, the block ends inside quotes.
+END = "\x1d"
+SPARSE_LINE = re.compile(r"[-+]?[\d.]+( qid:\d+)?(\s+\d+:(\d+:)?[-+.\de]+)+\s*")
+NOTE = re.compile(r"# |```")
+csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_ROW_BYTES))
 
 
 @gin.configurable
 @dataclass(frozen=True)
 class Csv:
-    """How delimited files are written. Scope a binding for one input: `source/Csv.quote`."""
+    """How delimited files are written. What is None is worked out from each file. Scope a binding
+    for one input: `source/Csv.quote`."""
 
-    # By default a tab if the first line has one, or else its commonest of , ; and |.
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    quote: Annotated[str, Field(max_length=1)] = '"'
-    skip_rows: Whole = 0
+    quote: Annotated[str, Field(max_length=1)] | None = None  # '' if quotes are part of the text
+    skip_rows: Whole | None = None  # lines above the header
     column_names: Sequence[str] | None = None  # for a file with no header
     short_rows: bool = False  # whether rows may omit their last cells; if not, that is damage
-    decimal_comma: bool = False
-    encoding: str = "utf-8"
+    decimal_comma: bool | None = None  # whether 1,200 is 1.2, and 1.200 is 1200
+    encoding: str | None = None
 
-    def read(self, path: Path) -> Iterator[pa.Table]:
+    def __post_init__(self) -> None:
         try:
-            yield from self._read(path)
-        except pd.errors.ParserError as error:
-            raise UserError(f"Cannot read {path}: {error}") from None
-        except (UnicodeError, LookupError, pa.ArrowInvalid) as error:
-            if isinstance(error, pa.ArrowInvalid) and "UTF8" not in str(error):
-                raise
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise UserError(f"Csv.encoding is {self.encoding!r}, which is no encoding.") from None
+
+    def read(self, files: Sequence[DataFile]) -> Iterator[tuple[DataFile, pa.Table]]:
+        parser = None
+        for file in files:
+            with file.open_text(self.encoding) as stream:
+                block = read_lines(file, stream)
+                # The parts of one export start alike, and are spared a look at each.
+                if not (parser and parser.top and block.startswith(parser.top)):
+                    parser = self._parser(file, block)
+                for table in parser.read(file, block, stream):
+                    yield file, table
+
+    def _parser(self, file: DataFile, block: bytes) -> "_Parser":
+        skipped = self.skip_rows or 0
+        lines = block.split(b"\n", skipped + sheets.HEAD_ROWS)[:-1]
+        head = [line.decode() + "\n" for line in lines[skipped:]]
+        if not (written := [line for line in head if line.strip(" \t\r\n,;")]):
+            raise UserError(f"{file} is empty.")
+        if all(SPARSE_LINE.fullmatch(line) for line in written[:5]):
             raise UserError(
-                f"{path} is not {self.encoding} text. Save it as UTF-8, or name its encoding: "
-                "--gin_param=\"Csv.encoding='cp1252'\" (or 'utf-16', …)."
-            ) from None
-
-    def _read(self, path: Path) -> Iterator[pa.Table]:
-        blank, first = self._first_line(path)
-        delimiter = self.delimiter or ("\t" if "\t" in first else max(",;|", key=first.count))
-        parse = pyarrow.csv.ParseOptions(
-            delimiter=delimiter, quote_char=self.quote or False, newlines_in_values=True
-        )
-        header = io.BytesIO(f"{first}\n".encode())
-        names = self.column_names or pyarrow.csv.read_csv(header, parse_options=parse).column_names
-        unnamed = sum(not name.strip() for name in names)
-        if len(names) > 2 and unnamed >= len(names) - 1:
-            raise UserError(f"{path} starts with a title, {names[0][:60]!r}. {self._skip_hint()}")
-        ragged: list[pyarrow.csv.InvalidRow] = []
-
-        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-            if not row.text.strip(f" \t\x1a{delimiter}"):
-                return "skip"
-            ragged.append(row)
-            return "error"
-
-        parse.invalid_row_handler = on_ragged
-        places = [str(place) for place in range(len(names))]
-        options = pyarrow.csv.ReadOptions(
-            column_names=places,
-            skip_rows=self.skip_rows + blank + (not self.column_names),
-            encoding=self.encoding,
-            block_size=BLOCK_BYTES,
-            use_threads=False,
-        )
-        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string()))
-        # A column with no name is a pandas index or the trace of a trailing delimiter.
-        named = [place for place, name in enumerate(names) if name.strip()]
-        schema = pa.schema([pa.field(names[i], pa.string(), metadata=UNTYPED) for i in named])
-        try:
-            if self.short_rows:
-                batches = self._padded(path, options, delimiter)
-            else:
-                batches = pyarrow.csv.open_csv(path, options, parse, as_text)
-            for batch in batches:
-                cells = self._clean(path, [batch.column(i) for i in named], delimiter)
-                table = pa.table(cells, schema=schema)
-                yield table.filter(_holds_data(table))
-        except pa.ArrowInvalid as error:
-            if ragged:
-                raise UserError(self._describe(path, ragged[0], first)) from None
-            if "straddl" in str(error):
-                raise UserError(f"{path} has a row of over 4 MB, or an unclosed quote.") from None
-            if "Empty CSV" not in str(error):
-                raise
-        yield schema.empty_table()  # a header alone still names the columns
-
-    def _padded(
-        self, path: Path, options: pyarrow.csv.ReadOptions, delimiter: str
-    ) -> Iterator[pa.RecordBatch]:
-        """Arrow can only skip a short row. pandas is slower, but fills it."""
-        schema = pa.schema(dict.fromkeys(options.column_names, pa.string()))
-        frames = pd.read_csv(
-            path,
-            sep=delimiter,
-            names=schema.names,
-            skiprows=options.skip_rows,
-            quotechar=self.quote or '"',
-            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
-            encoding=self.encoding,
-            dtype=str,
-            na_filter=False,
-            chunksize=CHUNK_ROWS,
-        )
-        for frame in frames:
-            yield pa.RecordBatch.from_pandas(frame, schema, preserve_index=False)
-
-    def _first_line(self, path: Path) -> tuple[int, str]:
-        """The first line with content after `skip_rows`, and how many blank ones precede it."""
-        with io.TextIOWrapper(pa.input_stream(path), self.encoding) as text:
-            lines = iter(lambda: text.readline(BLOCK_BYTES), "")
-            for number, line in enumerate(lines, -self.skip_rows):
-                line = line.lstrip("\ufeff").rstrip("\n")
-                if "\0" in line:
-                    raise UnicodeError
-                if number >= 0 and line.strip(" \t,;"):
-                    return number, line
-        raise UserError(f"{path} is empty.")
-
-    def _clean(self, path: Path, columns: list[pa.Array], delimiter: str) -> list[pa.Array]:
-        if delimiter == "\t" and self.quote:
-            for cells in columns:
-                if pc.any(pc.match_substring_regex(cells, r"\t.*\n|\n.*\t")).as_py():
-                    raise UserError(f"A stray quote joins rows in {path}. Bind Csv.quote=''.")
-        if not self.decimal_comma:
-            return columns
-        return [
-            pc.if_else(
-                pc.match_substring_regex(cells, DECIMAL_COMMA),
-                pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", "."),
-                cells,
+                f"{file} has libsvm or libffm lines, which cannot be read. Save the rows with a "
+                "column for each feature, as CSV or Parquet."
             )
-            for cells in columns
-        ]
-
-    def _skip_hint(self) -> str:
-        return "Skip the lines above the header with --gin_param=Csv.skip_rows=N."
-
-    def _describe(self, path: Path, row: pyarrow.csv.InvalidRow, first: str) -> str:
-        problem = (
-            f"{path}, row {row.number}: {row.actual_columns} cells where the first line has "
-            f"{row.expected_columns}: {row.text[:80]!r}."
-        )
-        if row.expected_columns <= 2 < row.actual_columns or row.expected_columns == 1:
-            return f"{problem} Is {first[:60]!r} a title? {self._skip_hint()}"
-        return (
-            f"{problem} The file may be cut short, have a title (Csv.skip_rows), stray quotes "
-            "(Csv.quote='') or another delimiter (Csv.delimiter)."
+        if hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE):  # Excel's
+            head[0] = "\n"
+        delimiter = self.delimiter or (hint[1] if hint else _delimiter(file, written))
+        parser = _Parser(self, delimiter, self.column_names or (), b"", False)
+        header_lines = 0
+        if not self.column_names:
+            parser, header_lines = parser.with_header(head)
+        check_width(str(file), len(parser.names))
+        return replace(
+            parser, top=b"".join(line + b"\n" for line in lines[: skipped + header_lines])
         )
 
 
-def _holds_data(table: pa.Table) -> pa.Array:
-    """False for rows of empty cells, and for the header repeated where files were joined."""
-    trimmed = [pc.utf8_trim_whitespace(cells) for cells in table.columns]
-    filled = functools.reduce(pc.or_, (pc.not_equal(cells, "") for cells in trimmed))
-    unlike_header = (
-        pc.not_equal(pc.utf8_lower(cells), key(name))
-        for cells, name in zip(trimmed[:3], table.column_names, strict=False)
-    )
-    return pc.and_(filled, functools.reduce(pc.or_, unlike_header))
+def _delimiter(file: DataFile, lines: Sequence[str]) -> str:
+    check_width(str(file), min(line.count(max(",;\t", key=line.count)) + 1 for line in lines[:9]))
+    sample = "".join(line[:4000].rstrip("\r\n") + "\n" for line in lines[:30])
+    # A mark that the top lines lack can only be part of the cells, as `|` is in a list.
+    marks = [mark for mark in ",;\t|" if mark in "".join(lines[: 1 + len(lines) // 2])]
+    marks += [" "] * (" " in lines[0].strip() and not any(mark in lines[0] for mark in marks))
+    if len(marks) > 1 and (dialect := clevercsv.Sniffer().detect(sample, marks)):
+        marks = [dialect.delimiter or ","]
+    return max(marks or ",", key=lines[0].count)
+
+
+@dataclass(frozen=True)
+class _Parser:
+    """Reads the files that start with `top`."""
+
+    settings: Csv
+    delimiter: str
+    names: Sequence[str]
+    top: bytes  # the header and all above it
+    padded: bool  # whether spaces follow each delimiter
+
+    @property
+    def quote(self) -> str:
+        return '"' if self.settings.quote is None else self.settings.quote
+
+    def with_header(self, head: Sequence[str]) -> tuple["_Parser", int]:
+        """With the header's names, and the number of lines up to its end."""
+        reader = replace(self, padded=self.delimiter != " ")._rows("".join(head))
+        rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+        at = next(at for at, row in enumerate(rows) if any(map(str.strip, row)))
+        at = sheets.find_header(rows) if self.settings.skip_rows is None else at
+        padded = f"{self.delimiter} " in head[ends[at] - 1]
+        names = rows[at]
+        if self.delimiter == " " and padded:
+            names = next(replace(self, padded=True)._rows(head[ends[at] - 1].strip()))
+        elif (body := [row for row in rows[at + 1 :] if row]) and all(
+            len(row) == len(names) + 1 for row in body
+        ):
+            if not any(row[-1] for row in body):
+                names = [*names, ""]  # each row ends with a delimiter
+            elif len({row[0] for row in body}) == len(body) > 1:
+                names = ["", *names]  # R gives its row names no header
+        return replace(self, names=sheets.column_names(names), padded=padded), ends[at]
+
+    def read(self, file: DataFile, block: bytes, stream: IO[bytes]) -> Iterator[pa.Table]:
+        block, line = block[len(self.top) :], 1 + self.top.count(b"\n")
+        while True:
+            block, table = self._whole_rows(file, block, stream, line)
+            if self.settings.quote is None and len(table) < block.count(b"\n"):
+                self._check_no_row_is_swallowed(file, block, table, line)
+            line, block = line + block.count(b"\n"), read_lines(file, stream)
+            yield from in_chunks(sheets.data_rows(table, is_last=not block))
+            if not block:
+                return
+
+    def _check_no_row_is_swallowed(
+        self, file: DataFile, block: bytes, table: pa.Table, line: int
+    ) -> None:
+        if (cell := quotes.swallowed_rows(table, self.delimiter)) is not None:
+            line += block[: max(block.find(f'"{cell}'.encode()), 0)].count(b"\n")
+            raise UserError(
+                f"{file}, line {line}: a stray quote joins several rows into one cell. Remove it, "
+                "or bind Csv.quote='' if quotes are part of the text, or Csv.quote='\"' if the "
+                "cell is meant."
+            )
+
+    def _whole_rows(
+        self, file: DataFile, block: bytes, stream: IO[bytes], line: int
+    ) -> tuple[bytes, pa.Table]:
+        """Reads on while the block ends inside a quoted cell."""
+        limit, quote = len(block) + MAX_ROW_BYTES, self.quote.encode()
+        while (table := self._parse(file, block, line)) is None:
+            more = bytearray()
+            while len(block) + len(more) < limit and (last := stream.readline(MAX_ROW_BYTES)):
+                more += last
+                if last.count(quote) % 2:
+                    break
+            if not more:
+                reader = self._rows(block.decode(errors="replace"))
+                line += [0, *(reader.line_num for _ in reader)][-2]
+                raise UserError(
+                    f"{file}, line {line}: a quote is never closed, or the row is over the limit "
+                    "of 4 MB. Remove it, or bind Csv.quote='' if quotes are part of the text."
+                )
+            block += more if more.endswith(b"\n") else more + b"\n"
+        return block, table
+
+    def _parse(self, file: DataFile, block: bytes, line: int) -> pa.Table | None:
+        """None if the block ends inside a quoted cell."""
+        if self.quote == '"':
+            block = quotes.standardised(block, self.delimiter)
+        block += f"{END}{self.delimiter * (len(self.names) - 1)}\n".encode()
+        try:
+            table = None if self.padded else self._parse_quickly(block)
+        except pa.ArrowInvalid:
+            table = None
+        if table is None:
+            table = self._parse_leniently(file, block, line)
+        return table[:-1] if len(table) and table.column(0)[-1].as_py() == END else None
+
+    @property
+    def _schema(self) -> pa.Schema:
+        return pa.schema([pa.field(name, pa.string(), metadata=UNTYPED) for name in self.names])
+
+    def _parse_quickly(self, block: bytes) -> pa.Table:
+        places = [str(place) for place in range(len(self.names))]
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(block) + 1, column_names=places
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter,
+                quote_char=self.quote or False,
+                newlines_in_values=True,
+                invalid_row_handler=lambda row: "skip" if END in row.text else "error",
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
+        )
+        return pa.Table.from_arrays(table.columns, schema=self._schema)
+
+    def _parse_leniently(self, file: DataFile, block: bytes, line: int) -> pa.Table:
+        """Python's parser is slower than Arrow's, but skips spaces and fills short rows."""
+        text, width = block.decode(), len(self.names)
+        if self.delimiter == " " and self.padded:
+            text = re.sub(r"(?m) +\r?$", "", text)
+        reader, rows, first_line = self._rows(text), [], line
+        for row in reader:
+            is_note = len(row) == 1 < width and NOTE.match(row[0])
+            if len(row) == width or row == [END]:
+                rows.append(row + [""] * (width - len(row)))
+            elif "".join(row).strip(" \t\x1a") and not is_note and END not in row[-1]:
+                if len(row) > width or not self.settings.short_rows:
+                    raise self._ragged(file, row, line)
+                rows.append(row + [""] * (width - len(row)))
+            line = first_line + reader.line_num
+        return pa.table(list(zip(*rows, strict=True)) or [()] * width, schema=self._schema)
+
+    def _rows(self, text: str) -> Any:
+        return csv.reader(
+            io.StringIO(text, newline=""),
+            delimiter=self.delimiter,
+            quotechar=self.quote or None,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            skipinitialspace=self.padded,
+        )
+
+    def _ragged(self, file: DataFile, row: Sequence[str], line: int) -> UserError:
+        return UserError(
+            f"{file}, line {line}: {len(row)} cells where the header has {len(self.names)}: "
+            f"{self.delimiter.join(row)[:80]!r}. The file may be cut short, or have stray quotes "
+            "(Csv.quote=''), another delimiter (Csv.delimiter), a title (Csv.skip_rows) or rows "
+            "that omit their last cells (Csv.short_rows=True)."
+        )

@@ -1,141 +1,182 @@
 """Files, globs and folders as a table."""
 
 import copy
-import glob
 import hashlib
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Literal
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Literal, get_args
 
-import duckdb
 import gin
 import pyarrow as pa
-import pyarrow.parquet as pq
-import tensorflow as tf
 
+from mgtl_tf.data.io.columnar import read_feather, read_parquet
 from mgtl_tf.data.io.delimited import Csv
-from mgtl_tf.data.io.tables import CHUNK_ROWS, UNTYPED, Chunk, Table, key, quoted, sql
-from mgtl_tf.data.io.tfrecord import read_tfrecord
+from mgtl_tf.data.io.excel import read_excel
+from mgtl_tf.data.io.folders import find
+from mgtl_tf.data.io.jsonl import JsonReader
+from mgtl_tf.data.io.streams import DataFile
+from mgtl_tf.data.io.tables import CHUNK_BYTES, CHUNK_ROWS, UNTYPED, Chunk, Table, key
+from mgtl_tf.data.io.tfrecord import TfRecordReader, is_tfrecord
 from mgtl_tf.errors import UserError
 
-UNEVEN_SHARES = 1.1  # the most by which one worker's bytes may exceed another's
-FORMATS = {
-    "parquet": (".parquet", ".pq"),
-    "delimited": (".csv", ".tsv", ".txt", ".tab"),
-    "json": (".jsonl", ".ndjson", ".json"),
-    "tfrecord": (".tfrecord", ".tfrecords"),
+Format = Literal["parquet", "feather", "delimited", "json", "excel", "tfrecord"]
+Part = tuple[DataFile, pa.Table]
+SUFFIXES = {
+    "parquet": "parquet|pq|parq",
+    "feather": "feather|arrows?|ipc",
+    "delimited": "[ctp]sv|txt|tab",
+    "json": "jsonl?|ndjson",
+    "excel": "xls[xm]",
+    "tfrecord": "tfrec(ords?)?",
+    None: "xlsb?|ods|numbers|orc|avro|tar|tgz|7z|rar|lz4|snappy|zip|pkl|pickle|np[yz]|h5|hdf5?"
+    "|db|sqlite3?|duckdb|xml|dta|sav|sas7bdat|rds|rdata|arff",
 }
-
-
-def format_of(path: Path) -> str | None:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix.partition("-")[0]
-    return next((name for name, suffixes in FORMATS.items() if suffix in suffixes), None)
-
-
-def find(pattern: str) -> list[Path]:
-    """The data files that a file name, a glob or a folder stands for, in name order."""
-    path = Path(pattern).expanduser()
-    matches = [path] if path.exists() else map(Path, sorted(glob.glob(str(path), recursive=True)))
-    found: list[Path] = []
-    for match in matches:
-        if match.is_dir():
-            # Spark and Hadoop keep their bookkeeping under names that start with . or _
-            found += [
-                file
-                for file in sorted(match.rglob("*"))
-                if file.is_file()
-                and format_of(file)
-                and not any(part[0] in "._" for part in file.relative_to(match).parts)
-            ]
-        else:
-            found.append(match)
-    if not found:
-        raise UserError(f"No data file at {pattern}.")
-    return list(dict.fromkeys(found))
+SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "feather", b"PK\x03\x04": "excel"}
+UNEVEN_SHARES = 1.1  # the most by which one worker's bytes may exceed another's
+MANY_FILES = 32  # from which small ones share a chunk, and a message names a range of them
 
 
 @gin.configurable
 class Files(Table):
-    """Parquet, CSV/TSV, JSON Lines or TFRecord. `format` overrides the file extension."""
+    """`format` overrides what a file's name and first bytes say. `sheet` is a workbook's."""
 
     def __init__(
         self,
         path: str,
-        format: Literal["parquet", "delimited", "json", "tfrecord"] | None = None,
+        format: Format | None = None,
         rename: Mapping[str, str] | None = None,
+        sheet: str | None = None,
     ) -> None:
         self.rename = {key(old): new for old, new in (rename or {}).items()}
-        self.name, self.paths, self.format, self.csv = path, find(path), format, Csv()
+        self.name, self.format, self.sheet, self.csv = path, format, sheet, Csv()
+        self.files = self._all_files = find(path)
+        self._stamps = {file.path: _stamp(file) for file in self.files}
 
     def chunks(self) -> Iterator[Chunk]:
-        for path in self.paths:
-            try:
-                for batch in self._read(path):
-                    names = [self.rename.get(key(name), name) for name in batch.column_names]
-                    yield Chunk(str(path), pa.table(batch).rename_columns(names))
-            except (pa.ArrowException, duckdb.Error, OSError, tf.errors.OpError) as error:
-                cause = str(error).strip().splitlines()[0][:300]
-                raise UserError(f"Cannot read {path}, which may be damaged: {cause}") from None
+        # Spark writes a part for every task, even one that had no rows.
+        if not (files := [file for file in self.files if str(file) in self._formats]):
+            raise UserError(f"{self.name} is empty.")
+        runs = itertools.groupby(files, lambda file: self._formats[str(file)])
+        parts = itertools.chain.from_iterable(self._read(kind, list(run)) for kind, run in runs)
+        named = ((str(file), self._complete(file, table)) for file, table in parts)
+        for origin, table in _merged(named) if len(files) > MANY_FILES else named:
+            yield Chunk(origin, table)
+        if changed := [file for file in self.files if _stamp(file) != self._stamps[file.path]]:
+            raise UserError(f"{changed[0]} changed while it was being read. Run the command again.")
 
-    def _read(self, path: Path) -> Iterator[pa.RecordBatch | pa.Table]:
-        if path.stat().st_size == 0:
-            raise UserError(f"{path} is empty.")
-        match self.format or format_of(path):
-            case "parquet":
-                return _read_parquet(path)
+    def _read(self, kind: str, files: Sequence[DataFile]) -> Iterable[Part]:
+        match kind:
             case "delimited":
-                return self.csv.read(path)
+                return self.csv.read(files)
             case "json":
-                return _read_json(path)
+                return self._json.read(files)
             case "tfrecord":
-                return read_tfrecord(path)
-        raise UserError(
-            f"Cannot tell the format of {path} from its name. Use .parquet, .csv, .tsv, .jsonl or "
-            f".tfrecord, or bind Files.format to one of {', '.join(FORMATS)}."
-        )
+                return self._tfrecord.read(files)
+        read = {"parquet": read_parquet, "feather": read_feather}.get(kind)
+        read = read or partial(read_excel, sheet=self.sheet)
+        return ((file, table) for file in files for table in read(file))
+
+    def _complete(self, file: DataFile, table: pa.Table) -> pa.Table:
+        """With its partition's columns, and renamed."""
+        held = set(map(key, table.column_names))
+        for name, value in file.partition.items():
+            if key(name) not in held:
+                field = pa.field(name, pa.null() if value is None else pa.string(), True, UNTYPED)
+                table = table.append_column(field, pa.repeat(value, len(table)))
+        if not self.rename:
+            return table
+        return table.rename_columns([self.rename.get(key(n), n) for n in table.column_names])
+
+    @cached_property
+    def _formats(self) -> dict[str, str]:
+        """Of the files that are not empty."""
+        formats = {}
+        for file in self._all_files:
+            if self._stamps[file.path][0]:
+                with file.open() as stream:
+                    head = stream.read(256)
+                if head.strip():
+                    formats[str(file)] = self.format or _format(file, head)
+        return formats
+
+    def _having(self, kind: str) -> list[DataFile]:
+        return [file for file in self._all_files if self._formats.get(str(file)) == kind]
+
+    @cached_property
+    def _json(self) -> JsonReader:
+        return JsonReader(self._having("json"), self.csv.encoding)
+
+    @cached_property
+    def _tfrecord(self) -> TfRecordReader:
+        return TfRecordReader(self._having("tfrecord"))
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        for path in self.paths:
+        for path in dict.fromkeys(file.path for file in self.files):
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
+        if any(partitions := [file.partition for file in self.files]):
+            meaning = hashlib.sha256(json.dumps(partitions).encode())
+            return f"{digest.hexdigest()}:{meaning.hexdigest()}"
         return digest.hexdigest()
 
     def share(self, index: int, count: int) -> Table:
-        """Whole files if they can be dealt evenly, and then nobody opens another's. A step takes
+        """Whole files if they can be dealt evenly, and then nobody parses another's. A step takes
         as many rows from each share, so the rows of a small one would count for too much."""
-        sizes, loads, own = {path: path.stat().st_size for path in self.paths}, [0] * count, set()
-        for path in sorted(self.paths, key=lambda path: -sizes[path]):
+        if count == 1:
+            return self
+        sizes = {file.path: self._stamps[file.path][0] for file in self.files}
+        loads, own = [0] * count, set()
+        for path in sorted(sizes, key=lambda path: -sizes[path]):
             lightest = loads.index(min(loads))
             loads[lightest] += sizes[path]
             own |= {path} if lightest == index else set()
         if not 0 < max(loads) <= UNEVEN_SHARES * min(loads):
             return super().share(index, count)
         dealt = copy.copy(self)
-        dealt.paths = [path for path in self.paths if path in own]
+        dealt.files = [file for file in self.files if file.path in own]
         return dealt
 
 
-def _read_parquet(path: Path) -> Iterator[pa.RecordBatch | pa.Table]:
-    source = pa.BufferReader(pa.input_stream(path).read()) if path.suffix == ".gz" else path
-    with pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20) as file:
-        # pandas stores a filtered frame's row numbers as a column.
-        names = [n for n in file.schema_arrow.names if not n.startswith("__index_level_")]
-        if file.metadata.num_rows == 0:
-            yield file.read(names)
-        yield from file.iter_batches(CHUNK_ROWS, columns=names)
+def _stamp(file: DataFile) -> tuple[int, int]:
+    status = file.path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
-def _read_json(path: Path) -> Iterator[pa.Table]:
-    # Types come from every line, so that a late key or type is no surprise.
-    rows = sql().read_json(glob.escape(str(path)), sample_size=-1)
-    columns = []
-    for name, dtype in zip(rows.columns, map(str, rows.types), strict=True):
-        column = quoted(name)
-        # DuckDB leaves a key that holds both 42 and "42" as JSON.
-        unwrap = {"JSON": f"{column} ->> '$'", "JSON[]": f"to_json({column}) ->> '$[*]'"}
-        unwrap["HUGEINT"] = f"{column}::VARCHAR"
-        columns.append(f"({unwrap.get(dtype, column)}) AS {column}")
-    for batch in rows.project(", ".join(columns)).to_arrow_reader(CHUNK_ROWS):
-        # People quote numbers in JSON, so a string's contents decide its kind, as in CSV.
-        yield pa.table(batch).cast(pa.schema([f.with_metadata(UNTYPED) for f in batch.schema]))
+def _format(file: DataFile, head: bytes) -> str:
+    if is_tfrecord(head):
+        return "tfrecord"
+    name = re.sub(r"\.(gz|bz2|xz|zstd?)$", "", (file.member or file.path.name).lower())
+    suffix = re.split(r"[-@]", name.rpartition(".")[2])[0] if "." in name else ""
+    named = [kind for kind, suffixes in SUFFIXES.items() if re.fullmatch(suffixes, suffix)]
+    if named == [None]:
+        raise UserError(
+            f"{file} is a .{suffix} file, which cannot be read. Save it as Parquet or CSV, or if "
+            f"its name misleads, bind Files.format to one of {', '.join(get_args(Format))}."
+        )
+    signed = [kind for signature, kind in SIGNATURES.items() if head.startswith(signature)]
+    by_text = "json" if re.match(rb"(\xef\xbb\xbf)?[\s\[]*\{", head) else "delimited"
+    return str([*signed, *named, by_text][0])
+
+
+def _merged(parts: Iterable[tuple[str, pa.Table]]) -> Iterator[tuple[str, pa.Table]]:
+    """Joins small tables of one schema, since each chunk has a fixed cost further on."""
+    held: list[tuple[str, pa.Table]] = []
+    rows = size = 0
+
+    def joined() -> tuple[str, pa.Table]:
+        first, last = held[0][0], held[-1][0]
+        origin = first if first == last else f"the files from {first} to {last}"
+        return origin, pa.concat_tables(table for _, table in held).combine_chunks()
+
+    for origin, table in parts:
+        rows, size = rows + len(table), size + table.get_total_buffer_size()
+        if held and (rows > CHUNK_ROWS or size > CHUNK_BYTES or table.schema != held[0][1].schema):
+            yield joined()
+            held, rows, size = [], len(table), table.get_total_buffer_size()
+        held.append((origin, table))
+    if held:
+        yield joined()

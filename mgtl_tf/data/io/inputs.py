@@ -1,6 +1,6 @@
 """The tables that a run is given."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any
@@ -8,8 +8,11 @@ from typing import Any
 import gin
 
 from mgtl_tf.data.io import simulator
+from mgtl_tf.data.io.delimited import Csv
 from mgtl_tf.data.io.files import Files
-from mgtl_tf.data.io.tables import Chunk, Frame, Table
+from mgtl_tf.data.io.frames import Frame
+from mgtl_tf.data.io.sql import Filtered
+from mgtl_tf.data.io.tables import Table
 from mgtl_tf.errors import UserError
 from mgtl_tf.workers import Workers
 
@@ -18,29 +21,20 @@ def as_table(given: Any, role: str) -> Table:
     """A path or a DataFrame as a table. Bindings scoped `source/` or `target/` apply by role."""
     if isinstance(given, Table):
         return given
-    if not isinstance(given, str | PathLike):
-        return Frame(given, f"the {role} DataFrame")
-    with gin.config_scope(["source"] if role == "source" else ["target", role]):
-        return Files(fspath(given))
+    with gin.config_scope(scope_of(role)):
+        is_path = isinstance(given, str | PathLike)
+        table = Files(fspath(given)) if is_path else Frame(given, f"the {role} DataFrame")
+        table.decimal_comma = Csv().decimal_comma
+    return table
+
+
+def scope_of(role: str) -> list[str]:
+    return ["source"] if role == "source" else ["target", role]
 
 
 def _simulated(part: str) -> Table:
     with gin.config_scope(part):
         return simulator.Simulated(part)
-
-
-class Filtered(Table):
-    def __init__(self, table: Table, condition: str) -> None:
-        self.name, self.table, self.condition = table.name, table, condition
-
-    def chunks(self) -> Iterator[Chunk]:
-        return (chunk.where(self.condition) for chunk in self.table.chunks())
-
-    def fingerprint(self) -> str:
-        return self.table.fingerprint()
-
-    def share(self, index: int, count: int) -> Table:
-        return Filtered(self.table.share(index, count), self.condition)
 
 
 @dataclass(frozen=True)

@@ -2,27 +2,49 @@
 
 import functools
 import hashlib
+import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
 from mgtl_tf.errors import UserError, suggest
 
 CHUNK_ROWS = 32_768
+CHUNK_BYTES = 64 << 20  # wide rows come in shorter chunks
 MAX_COLUMNS = 2_000
+MAX_ROW_BYTES = 4 << 20
 # Field metadata, for formats whose types say less than Arrow's.
 UNTYPED = {b"mgtl_tf": b"text only because the format is"}
 WRAPPED = {b"mgtl_tf": b"a list only because the format is"}
+# What pandas calls an index that has no name. It is passed through, and is never a feature.
+UNNAMED = re.compile(r"|unnamed: \d+|__index_level_\d+__")
+TYPED_NAME = re.compile(r":(token|token_seq|float|float_seq)$")  # RecBole's headers
 
 
+@functools.lru_cache(4 * MAX_COLUMNS)
 def key(name: str) -> str:
     """Column names match whatever their letter case and surrounding spaces."""
-    return name.strip().casefold()
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+@functools.lru_cache(4 * MAX_COLUMNS)
+def loose_key(name: str) -> str:
+    """The same for `User Id`, `userId` and `user_id:token`."""
+    return re.sub(r"[\s_-]+", "", TYPED_NAME.sub("", key(name)))
+
+
+def check_width(origin: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise UserError(f"{origin} has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+
+def row_too_long(origin: str) -> UserError:
+    return UserError(f"{origin} has a row of over {MAX_ROW_BYTES >> 20} MB, which is the limit.")
 
 
 @dataclass(frozen=True)
@@ -34,74 +56,82 @@ class Chunk:
 
     def __post_init__(self) -> None:
         names = self.table.column_names
-        if len(names) > MAX_COLUMNS:
-            raise UserError(f"{self.origin} has {len(names):,} columns; the limit is 2,000.")
-        if len(self.names) < len(names):
+        check_width(self.origin, len(names))
+        if len(set(map(key, names))) < len(names):
             twice = next(name for name in names if sum(key(name) == key(n) for n in names) > 1)
-            raise UserError(f"{self.origin} has two columns named {twice!r}.")
+            raise UserError(
+                f"{self.origin} has two columns named {twice!r}. A file with no header needs "
+                "Csv.column_names."
+            )
 
     def __len__(self) -> int:
         return self.table.num_rows
 
     def __contains__(self, name: str) -> bool:
-        return key(name) in self.names
+        return self.spelling(name) is not None
 
     @functools.cached_property
     def names(self) -> dict[str, str]:
-        """Each column's spelling, by its key."""
-        return {key(name): name for name in self.table.column_names}
+        """Each named column's spelling, by its key."""
+        return {key(n): n for n in self.table.column_names if not UNNAMED.fullmatch(key(n))}
+
+    def spelling(self, name: str) -> str | None:
+        """What this chunk calls the column."""
+        if key(name) in self.names:
+            return self.names[key(name)]
+        alike = [own for own in self.table.column_names if loose_key(own) == loose_key(name)]
+        return alike[0] if len(alike) == 1 else None
 
     def column(self, name: str, hint: str = "") -> pa.Array:
-        names = self.names
-        if key(name) not in names:
-            help_text = f"{suggest(name, names.values())} {hint}".strip()
+        if (own := self.spelling(name)) is None:
+            help_text = f"{suggest(name, self.names.values())} {hint}".strip()
             raise UserError(f"{self.origin} has no column {name!r}. {help_text}")
-        values = self.table[names[key(name)]].combine_chunks()
-        return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+        return self.table[own].combine_chunks()
+
+    def mark(self, name: str) -> dict[bytes, bytes] | None:
+        """`UNTYPED`, `WRAPPED`, or else the column's type means what it says."""
+        return self.table.field(self.spelling(name)).metadata
 
     def take(self, rows: Any) -> "Chunk":
         return replace(self, table=self.table.take(rows))
 
-    def where(self, condition: str) -> "Chunk":
-        """The rows that meet a SQL condition."""
-        try:
-            table = sql().from_arrow(self.table).filter(condition).to_arrow_table()
-        except duckdb.Error as error:
-            cause = str(error).splitlines()[0]
-            raise UserError(f"The filter {condition!r} fails on {self.origin}: {cause}") from None
-        return replace(self, table=table)
+    def where(self, wanted: np.ndarray) -> "Chunk":
+        return self if wanted.all() else self.take(np.flatnonzero(wanted))
 
 
-def quoted(name: str) -> str:
-    """A column name as SQL."""
-    return '"{}"'.format(name.replace('"', '""'))
+def marked(table: pa.Table, mark: dict[bytes, bytes]) -> pa.Table:
+    schema = pa.schema([field.with_metadata(mark) for field in table.schema])
+    return pa.Table.from_arrays(table.columns, schema=schema)
 
 
-@functools.cache
-def _database() -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(config={"autoinstall_known_extensions": False})
-    database.execute("SET GLOBAL TimeZone = 'UTC'")
-    return database
-
-
-def sql() -> duckdb.DuckDBPyConnection:
-    return _database().cursor().execute("SET enable_progress_bar = false")
+def in_chunks(table: pa.Table) -> Iterator[pa.Table]:
+    """An empty table gives one chunk too, since it still names the columns."""
+    for start in range(0, max(len(table), 1), CHUNK_ROWS):
+        yield table.slice(start, CHUNK_ROWS)
 
 
 class Table(ABC):
     name: str
+    decimal_comma: bool | None = None  # what the user says of numbers that are written as text
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]:
         """All rows, in the same order each time."""
 
     def fingerprint(self) -> str:
-        """Changes when the rows do, so that a resume can refuse other data."""
-        digest = hashlib.sha256()
+        """Changes when the rows do, so that a resume can refuse other data.
+
+        It is a digest of the cells and then, after a colon, one of what gives them meaning.
+        """
+        cells, meaning = hashlib.sha256(), hashlib.sha256()
         for chunk in self.chunks():
+            meaning.update(chunk.table.schema.remove_metadata().serialize())
             for batch in chunk.table.to_batches():
-                digest.update(batch.serialize())
-        return digest.hexdigest()
+                cells.update(batch.serialize())
+                for values in batch.columns:
+                    if "dictionary" in str(values.type):  # `serialize` holds only their codes
+                        meaning.update(repr(values.to_pylist()).encode())
+        return f"{cells.hexdigest()}:{meaning.hexdigest()}"
 
     def share(self, index: int, count: int) -> "Table":
         """One of `count` disjoint parts of about equal size."""
@@ -120,20 +150,3 @@ class EveryNth(Table):
 
     def fingerprint(self) -> str:
         return self.table.fingerprint()
-
-
-class Frame(Table):
-    """A pandas or Polars DataFrame, or an Arrow table."""
-
-    def __init__(self, frame: Any, name: str = "the DataFrame") -> None:
-        self.name = name
-        if hasattr(frame, "reset_index"):
-            frame = frame.reset_index(drop=True)  # or Arrow would make the index a column
-        try:
-            self.table = pa.table(frame)
-        except (pa.ArrowException, TypeError, ValueError) as error:
-            raise UserError(f"Cannot read {name}: {error}") from None
-
-    def chunks(self) -> Iterator[Chunk]:
-        for start in range(0, max(len(self.table), 1), CHUNK_ROWS):
-            yield Chunk(self.name, self.table.slice(start, CHUNK_ROWS))

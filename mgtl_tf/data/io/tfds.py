@@ -5,6 +5,7 @@ import io
 import socket
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import gin
 import pyarrow as pa
@@ -57,13 +58,11 @@ def _prepare(dataset: str, data_dir: str | None) -> Any:
 
     # Otherwise TFDS first looks for a copy on Google Cloud Storage, and retries for minutes.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
-    previous = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(TIMEOUT_SECONDS)
     try:
         builder = tfds.builder(dataset, data_dir=data_dir)
         if not builder.is_prepared():
             print(f"Downloading {dataset} to {builder.data_dir}", flush=True)
-            with contextlib.redirect_stdout(io.StringIO()):
+            with contextlib.redirect_stdout(io.StringIO()), _timing_out():
                 builder.download_and_prepare()
     except Exception as error:  # TFDS lets its downloaders' and parsers' own errors through
         cause = str(error).strip().partition("\n")[0][:200]
@@ -71,6 +70,23 @@ def _prepare(dataset: str, data_dir: str | None) -> Any:
             f"Cannot get {dataset!r} from TensorFlow Datasets: {cause}\n"
             "To use local files, pass --source=FILE and --target=FILE."
         ) from None
+    return builder
+
+
+@contextlib.contextmanager
+def _timing_out() -> Iterator[None]:
+    """TFDS sets no timeout. `urllib` then takes the socket's default, but `requests` does not."""
+    from requests.adapters import HTTPAdapter
+
+    send, previous = HTTPAdapter.send, socket.getdefaulttimeout()
+
+    def send_in_time(adapter: Any, request: Any, timeout: Any = None, **options: Any) -> Any:
+        adapter.max_retries = adapter.max_retries.new(total=1)  # TFDS's ten take six minutes
+        return send(adapter, request, timeout=timeout or TIMEOUT_SECONDS, **options)
+
+    socket.setdefaulttimeout(TIMEOUT_SECONDS)
+    try:
+        with mock.patch.object(HTTPAdapter, "send", send_in_time):
+            yield
     finally:
         socket.setdefaulttimeout(previous)
-    return builder

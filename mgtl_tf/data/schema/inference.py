@@ -1,31 +1,27 @@
-"""Which columns are features, and of what kind."""
+"""Decides how each column is read, from a sample of all the files that have it."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Literal, cast
+from typing import Any
 
 import gin
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import tensorflow as tf
 
 from mgtl_tf.bounds import Count
-from mgtl_tf.data.io.tables import UNTYPED, WRAPPED, Chunk, key
-from mgtl_tf.data.schema import cells
-from mgtl_tf.data.schema.cells import CellError, Column, Kind
+from mgtl_tf.data.io.tables import WRAPPED, Chunk, key, loose_key
+from mgtl_tf.data.schema import cells, dates, kinds, lists, spelling
+from mgtl_tf.data.schema.cells import CellError
+from mgtl_tf.data.schema.column import PADDING, Column, Kind
+from mgtl_tf.data.schema.conventions import Conventions, proven
+from mgtl_tf.data.schema.evidence import Evidence
+from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.errors import UserError, suggest
 
-ID_NAME = re.compile(
-    r"(^|[^a-z])(\w*(user|item|movie|seg|product|session|group)_?ids?|ids?|uid|sku|zip|zipcode"
-    r"|postcode|code|cat(egorical)?_?\d*|onehot\w*)$|^(user|item|customer|brand|shop|store|category)$"
-)
-TIME_NAME = re.compile(r"time|date|(^|_)ts$|_at$")
-DATE_LIKE = (
-    r"(?i)^(\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][a-z]{3,9}[- ]\d{4}|[a-z]{3,9} \d\d?, \d{4})\b"
-)
-DRESSED_NUMBER = r"^[-+(]?[$€£¥]? ?[-+]?\d[\d.,' \x{a0}\x{202f}]* ?[$€£¥%]?\)?$"
-STRAY_SHARE = 0.01  # fewer words than this (or than 4) among numbers are typos
+YEARS_AHEAD = 15  # for which a model may be sent dates
 
 
 @gin.configurable
@@ -33,137 +29,195 @@ STRAY_SHARE = 0.01  # fewer words than this (or than 4) among numbers are typos
 class Columns:
     """Overrides of what is inferred, by column name."""
 
-    kinds: Mapping[str, Literal["category", "number", "timestamp", "list"]] = field(
-        default_factory=dict
-    )
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
     ignore: Sequence[str] = ()
     separators: Mapping[str, str] = field(default_factory=dict)
     time_formats: Mapping[str, str] = field(default_factory=dict)
-    max_items: Count = 100
+    max_items: Count = 100  # of a list
+    max_words: Count = 200  # of a text
 
     def infer(
-        self, source: Sequence[Chunk], target: Sequence[Chunk], reserved: Collection[str]
+        self, inputs: Sequence[Drawn], reserved: Collection[str], earlier: Sequence[Column] = ()
     ) -> list[Column]:
-        """The target's columns, in name order, less the `reserved` (label, weight) and ignored."""
-        known = {k: name for chunk in (*source, *target) for k, name in chunk.names.items()}
-        for setting in ("kinds", "ignore", "separators", "time_formats"):
-            for name in getattr(self, setting):
-                if key(name) not in known:
-                    hint = suggest(name, known.values())
-                    raise UserError(f"Columns.{setting} names {name!r}, which no file has. {hint}")
-        skipped = {key(name) for name in (*reserved, *self.ignore)}
-        names = {k: name for chunk in target for k, name in chunk.names.items()}
-        columns = [
-            self._column(names[k], [*target, *source]) for k in sorted(names.keys() - skipped)
-        ]
+        """The target's columns in name order, less the `reserved` (label, weight) and ignored.
+        The target comes first in `inputs`. A column of an `earlier` run is read as it was."""
+        chunks = [chunk for drawn in inputs for chunk in drawn.chunks]
+        self.check_names(
+            [*(n for c in chunks for n in c.names.values()), *(c.name for c in earlier)]
+        )
+        skipped = {chunk.spelling(n) for n in (*reserved, *self.ignore) for chunk in chunks}
+        names = {k: name for chunk in inputs[0].chunks for k, name in chunk.names.items()}
+        old = {inputs[0].chunks[0].spelling(column.name): column for column in earlier}
+        columns = []
+        for name in (names[k] for k in sorted(names) if names[k] not in skipped):
+            is_kept = name in old and self.kind_of(name) in (None, old[name].kind)
+            columns.append(self.applied_to(old[name]) if is_kept else self.column(name, inputs))
         if not columns:
-            raise UserError(f"{target[0].origin} has no feature columns.")
+            raise UserError(f"{chunks[0].origin} has no feature columns.")
+        return [_with_reading(column, columns, inputs) for column in columns]
+
+    def ignored(self, inputs: Sequence[Drawn]) -> list[Column]:
+        """Those of the target's ignored columns that can be read."""
+        columns = []
+        for name in filter(None, map(inputs[0].chunks[0].spelling, self.ignore)):
+            with suppress(UserError):
+                column = self.column(name, inputs)
+                for chunk in inputs[0].chunks:
+                    column.read(chunk)
+                columns.append(column)
         return columns
 
-    def time_format(self, name: str) -> str | None:
-        return _lookup(self.time_formats, name)
+    def check_names(self, known: Sequence[str]) -> None:
+        for setting in ("kinds", "ignore", "separators", "time_formats"):
+            for name in getattr(self, setting):
+                if loose_key(name) not in set(map(loose_key, known)):
+                    hint = suggest(name, dict.fromkeys(known))
+                    raise UserError(f"Columns.{setting} names {name!r}, which no file has. {hint}")
 
-    def _column(self, name: str, chunks: Sequence[Chunk]) -> Column:
-        chunks = [chunk for chunk in chunks if name in chunk]
-        kind, separator = _lookup(self.kinds, name), _lookup(self.separators, name)
-        kind = kind or ("list" if separator else "timestamp" if self.time_format(name) else None)
-        try:
-            evidence = _Evidence(name, chunks)
-            kind = kind or evidence.kind()
-            column = Column(name, cast(Kind, kind), example_dtype=evidence.example_dtype)
-            if kind != "list":
-                return replace(column, time_format=self.time_format(name))
-            separator = separator or evidence.separator()
-            lists = [cells.as_lists(chunk.column(name), separator) for chunk in chunks]
-        except (CellError, pa.ArrowException) as error:
-            raise UserError(f"The column {name!r} of {chunks[0].origin} {error}") from None
-        longest = max(pc.max(pc.list_value_length(values)).as_py() or 1 for values in lists)
-        return replace(column, separator=separator, max_items=min(longest, self.max_items))
+    def kind_of(self, name: str) -> Kind | None:
+        """What the settings say, if anything."""
+        implied: Kind | None = "list" if _lookup(self.separators, name) else None
+        implied = "timestamp" if _lookup(self.time_formats, name) else implied
+        return _lookup(self.kinds, name) or implied
 
-
-def is_id_name(name: str) -> bool:
-    return bool(ID_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).strip().lower()))
-
-
-def _lookup(setting: Mapping[str, str], name: str) -> str | None:
-    return next((value for other, value in setting.items() if key(other) == key(name)), None)
-
-
-class _Evidence:
-    """What one column holds in every sampled file. One kind has to fit them all."""
-
-    def __init__(self, name: str, chunks: Sequence[Chunk]) -> None:
-        self.name = name
-        self.example_dtype: str | None = None
-        self.has_lists = self.has_strings = self.has_numbers = self.has_times = False
-        texts, counts = [], []
-        for chunk in chunks:
-            distinct, places = cells.coded(self._note_type(chunk))
-            text = cells.present(distinct)
-            texts.append(text.drop_null())
-            counts.append(np.bincount(places)[text.is_valid().to_numpy(zero_copy_only=False)])
-        # Each chunk's distinct values, how often it has them, and the number of its file.
-        self.distinct, self.counts = pa.concat_arrays(texts), np.concatenate(counts)
-        files = np.unique([chunk.origin for chunk in chunks], return_inverse=True)[1]
-        self.files = np.repeat(files, [len(text) for text in texts])
-
-    def _note_type(self, chunk: Chunk) -> pa.Array:
-        values = chunk.column(self.name)
-        mark = chunk.table.field(chunk.names[key(self.name)]).metadata
-        if cells.is_list(values.type):
-            is_plural = (pc.max(pc.list_value_length(values)).as_py() or 0) > 1
-            self.has_lists |= is_plural or mark != WRAPPED
-            values = values.flatten()
-        if mark == WRAPPED:
-            self.example_dtype = self.example_dtype or str(values.type).replace("float", "float32")
-        if values.null_count < len(values):
-            self.has_strings |= mark != UNTYPED and cells.is_text(values.type)
-            self.has_numbers |= mark != UNTYPED and pa.types.is_primitive(values.type)
-            self.has_times |= pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)
-        return values
-
-    def share(self, pattern: str) -> float:
-        return float(self._matching(pattern).sum() / max(self.counts.sum(), 1))
-
-    def _matching(self, pattern: str) -> np.ndarray:
-        matches = pc.match_substring_regex(self.distinct, pattern)
-        return self.counts * matches.to_numpy(zero_copy_only=False)
-
-    def separator(self) -> str | None:
-        best = max("|^", key=lambda mark: self.share(re.escape(mark)))
-        return best if self.share(re.escape(best)) > 0.05 else None
-
-    def kind(self) -> Kind:
-        fractional = self.share(r"^[-+]?\d*\.\d*[1-9]") > 0 and self.share(cells.NUMBER) > 0.5
-        if self.has_lists and fractional:
-            raise CellError("holds lists of fractions, not of ids. Add it to Columns.ignore.")
-        if self.has_lists or self.share(r"(?s)^\[.*\]$") == 1 or self.separator():
-            return "list"
-        if self.has_times or self.share(cells.YEAR_FIRST) + self.share(DATE_LIKE) > 0.5:
-            return "timestamp"
-        if is_id_name(self.name) and not fractional:
-            return "category"
-        if self.has_strings and not (self.has_numbers or fractional):
-            return "category"
-        return self._numeric_kind(fractional)
-
-    def _numeric_kind(self, fractional: bool) -> Kind:
-        numeric = self.share(cells.NUMBER)
-        if numeric == 1:
-            if self.share(r"^0\d+$") > 0 and not fractional:
-                return "category"  # a leading zero marks a code
-            numbers = cells.as_numbers(self.distinct)
-            digits = np.log10(numbers[numbers > 0]) % 3  # seconds, ms, µs and ns all look alike
-            in_era = (numbers[numbers > 0] > 5e8) & ((digits > 2.7) | (digits < 0.6))
-            is_time = TIME_NAME.search(key(self.name)) and len(in_era) and in_era.all()
-            return "timestamp" if is_time else "number"
-        # Numbers in one place and words in another: `read` will name the file and the cell.
-        filled = np.bincount(self.files, self.counts)
-        shares = (
-            np.bincount(self.files, self._matching(cells.NUMBER))[filled > 0] / filled[filled > 0]
+    def applied_to(self, column: Column) -> Column:
+        """With the separator or the time format that is bound for it."""
+        return replace(
+            column,
+            separator=_lookup(self.separators, column.name) or column.separator,
+            time_format=_lookup(self.time_formats, column.name) or column.time_format,
         )
-        split_by_file = 1 in shares and min(shares) < 0.5
-        few = max(STRAY_SHARE, min(3.5 / max(self.counts.sum(), 1), 0.2))
-        stray = numeric > 1 - few or fractional
-        dressed = self.share(DRESSED_NUMBER) > 1 - STRAY_SHARE
-        return "number" if stray or split_by_file or dressed else "category"
+
+    def column(self, name: str, inputs: Sequence[Drawn], kind: Kind | None = None) -> Column:
+        chunks = [chunk for drawn in inputs for chunk in drawn.chunks]
+        try:
+            evidence = Evidence(name, chunks)
+            kind = kind or self.kind_of(name) or kinds.kind_of(evidence)
+            # Ids such as base-64 ones need their case; `Male` and `male` are one value.
+            column = Column(name, kind, evidence.example_dtype, not kinds.is_id_name(name))
+            return self._detailed(self.applied_to(column), evidence)
+        except (CellError, pa.ArrowException) as error:
+            origin = next(chunk.origin for chunk in chunks if name in chunk)
+            raise UserError(f"The column {name!r} of {origin} {error}") from None
+
+    def _detailed(self, column: Column, evidence: Evidence) -> Column:
+        match column.kind:
+            case "category":
+                words = _words([text for text, _ in evidence.by_file])
+                return replace(column, words=words, boolean=kinds.is_boolean(evidence))
+            case "number":
+                return replace(column, unit=kinds.unit_of(evidence))
+            case "timestamp":
+                return _timestamp(column, evidence)
+            case "list":
+                return _list(column, evidence, self.max_items)
+            case "vector":
+                found = (lists.vector_items(c.column(column.name)[:500]) for c in evidence.chunks)
+                lengths = np.concatenate([lengths for _, lengths in found])
+                width = np.bincount(lengths, lengths > 0, minlength=1).argmax()
+                return replace(column, max_items=max(int(width), 1))
+        longest = evidence.distinct.take(np.argsort(pc.binary_length(evidence.distinct))[-1000:])
+        words = spelling.words(cells.as_tensor(longest)).lengths.numpy().max(initial=0)
+        # A little room, since the next file's longest text will be longer.
+        return replace(column, max_items=min(int(1.25 * words) + 1, self.max_words))
+
+
+def _lookup(setting: Mapping[str, Any], name: str) -> Any:
+    """An exact name wins over a loose one."""
+    alike = sorted(setting, key=lambda other: key(other) != key(name))
+    return next((setting[other] for other in alike if loose_key(other) == loose_key(name)), None)
+
+
+def _words(files: Sequence[pa.Array]) -> tuple[str, ...]:
+    """The spellings of missing that are values in a column with these distinct cells.
+
+    A program writes missing in one way. So `NA` is a word where the same file has empty cells too,
+    or where it stands among codes like it. `None` is as ordinary a word as `Mild`.
+    """
+    text = pa.concat_arrays(files)
+    values = cells.present(text).drop_null()
+    if not len(values) or cells.matches(values, r"^[^\d]+$").mean() < 0.5:
+        return ()
+    found = {"none"} | ({"na"} if cells.matches(values, r"^[A-Z]{2,5}$").mean() > 0.5 else set())
+    spellings = []
+    for file in (pc.ascii_lower(pc.utf8_trim_whitespace(file)) for file in files):
+        spellings.append(set(file.filter(pc.is_in(file, pa.array(cells.MISSING))).to_pylist()))
+        found |= spellings[-1] if len(spellings[-1]) > 1 else set()
+    return tuple(sorted(found & set().union(*spellings) - {""}))
+
+
+def _list(column: Column, evidence: Evidence, most: int) -> Column:
+    separator = column.separator or kinds.separator_of(evidence)
+    read = [
+        lists.read_lists(chunk.column(column.name), separator, chunk.mark(column.name) == WRAPPED)
+        for chunk in evidence.chunks
+    ]
+    distinct = [pa.array(one.distinct.numpy(), pa.string()) for one in read]
+    real = tuple(mark for mark in PADDING if _is_an_item(mark, read, distinct))
+    column = replace(column, separator=separator, words=_words(distinct) + real)
+    longest = max(column.clean(one).lengths.numpy().max(initial=1) for one in read)
+    return replace(column, max_items=min(int(longest), most))
+
+
+def _is_an_item(mark: str, read: Sequence[Any], distinct: Sequence[pa.Array]) -> bool:
+    """Padding comes in runs that reach one end of their lists. An id that is 0 does not."""
+    uses = pairs = 0
+    inner = np.zeros(2, int)  # runs that another item follows, and that another precedes
+    for one, text in zip(read, distinct, strict=True):
+        if (is_mark := cells.matches(text, cells.any_of([mark, f"{mark}.0"]))).any():
+            found, rows = is_mark[one.places.numpy()], one.rows.numpy()
+            left, right = (part[np.diff(rows) == 0] for part in (found[:-1], found[1:]))
+            uses, pairs = uses + found.sum(), pairs + (left & right).sum()
+            inner += (left & ~right).sum(), (~left & right).sum()
+    return bool(uses and (not pairs or inner.min() > uses / 100))
+
+
+def _timestamp(column: Column, evidence: Evidence) -> Column:
+    """Finds what its numbers count, and the years that tell one unit from another later."""
+    if column.time_format is None and _starts_with_short_year(evidence):
+        mark = evidence.distinct[0].as_py()[2]
+        column = replace(column, time_format=f"%y{mark}%m{mark}%d")
+    seconds = [np.empty(0)]
+    for text in (cells.present(text).drop_null() for text, _ in evidence.by_file):
+        counts = None if column.time_format else cells.as_floats(text)
+        if counts is None:
+            seconds.append(column.parse(cells.as_tensor(text[: kinds.PARSED])).chosen(0).numpy())
+        elif len(counts := counts[np.isfinite(counts) & (counts != 0)]):
+            unit = kinds.time_unit_of(counts)
+            column = replace(column, unit=column.unit or unit)
+            seconds.append(dates.in_unit(tf.constant(counts), unit).numpy())
+    years = np.concatenate(seconds) // dates.YEAR + 1970
+    if not len(years := years[np.isfinite(years)]):
+        return column
+    first, last = np.quantile(years, [0.001, 0.999]) // 10 * 10  # in decades, to name no one's date
+    return replace(column, years=(int(first), int(last) + 10 + YEARS_AHEAD))
+
+
+def _starts_with_short_year(evidence: Evidence) -> bool:
+    """Whether `24-05-01` is in 2024: a log spans fewer years than days of the month."""
+    if evidence.share(r"^\d\d[-/.]\d\d[-/.]\d\d$") < 1:
+        return False
+    parts = [pc.utf8_slice_codeunits(evidence.distinct, at, at + 2) for at in (0, 3, 6)]
+    first, middle, last = (part.cast(pa.int64()).to_numpy() for part in parts)
+    fits = middle.max() <= 12 and 1 <= last.min() <= last.max() <= 31
+    return bool(fits and (first.max() > 31 or np.ptp(first) <= 5 and np.ptp(last) >= 20))
+
+
+def _with_reading(column: Column, columns: Sequence[Column], inputs: Sequence[Drawn]) -> Column:
+    """Stores which of two readings training shows, for a server and for files that show none."""
+    if column.kind not in ("number", "timestamp"):
+        return column
+    # A column of plain numbers says nothing of how a later file's `1,200` is meant.
+    sign = r",|^\D*[1-9]\d{0,2}\.\d{3}\D*$" if column.kind == "number" else r"^\D*\d\d?[-/.]\d"
+    for drawn in inputs:
+        conventions = Conventions(drawn.table, columns)
+        for chunk in (chunk for chunk in drawn.chunks if column.name in chunk):
+            values = cells.single(chunk.column(column.name)[: kinds.PARSED])
+            if cells.is_text(values.type) and cells.matches(values, sign).any():
+                glance = Chunk(chunk.origin, chunk.table[: kinds.PARSED])
+                shown = proven(column, glance) or conventions.possible(column, chunk)
+                has_commas = column.kind != "number" or cells.matches(values, ",").any()
+                if shown == {1} or shown == {0} and has_commas:
+                    return replace(column, reading=min(shown))
+                break
+    return column

@@ -1,18 +1,28 @@
 """A bounded, uniform sample of rows, from which the schema and the vocabularies are learnt."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from mgtl_tf.data.io.tables import Chunk
-from mgtl_tf.data.schema.cells import Column
+from mgtl_tf.data.io.tables import Chunk, Table
 
 MAX_ROWS = 400_000
 MAX_CELLS = 16_000_000
 MAX_BYTES = 512 << 20  # for rows with long lists or texts
+
+
+class Drawn(NamedTuple):
+    """A sample of one input."""
+
+    table: Table
+    chunks: Sequence[Chunk]
+    rows: int  # that it was drawn from
+
+    @property
+    def share(self) -> float:
+        return sum(map(len, self.chunks)) / self.rows
 
 
 def draw(chunks: Iterable[Chunk], tables: int = 1) -> tuple[list[Chunk], int]:
@@ -45,24 +55,15 @@ def _trim(
 ) -> tuple[list[tuple[Chunk, np.ndarray]], float]:
     draws = np.concatenate([np.full(limit + 1, bar), *(draws for _, draws in held)])
     bar = float(np.partition(draws, limit)[limit])
-    by_origin: dict[str, list[tuple[Chunk, np.ndarray]]] = {}
+    by_origin: dict[tuple, list[tuple[Chunk, np.ndarray]]] = {}
     for part in held:
-        by_origin.setdefault(part[0].origin, []).append(_under(bar, *part))
+        by_origin.setdefault((part[0].origin, str(part[0].table.schema.types)), []).append(
+            _under(bar, *part)
+        )
     return [
         (
             Chunk(origin, pa.concat_tables(chunk.table for chunk, _ in parts)),
             np.concatenate([draws for _, draws in parts]),
         )
-        for origin, parts in by_origin.items()
+        for (origin, _), parts in by_origin.items()
     ], bar
-
-
-@dataclass(frozen=True)
-class Sample:
-    source: Sequence[Chunk]
-    target: Sequence[Chunk]
-    share: float  # of all training rows
-
-    def read(self, column: Column) -> list[Any]:
-        chunks = (*self.target, *self.source)
-        return [column.read(chunk) for chunk in chunks if column.name in chunk]

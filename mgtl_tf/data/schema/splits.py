@@ -1,62 +1,104 @@
-"""Cuts validation and test rows out of the target when the user gives none."""
+"""Which target rows are held out for validation and for testing, when the user gives none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import gin
 import numpy as np
-import tensorflow as tf
 from pydantic import Field
 
 from mgtl_tf.bounds import Whole
-from mgtl_tf.data.features.fields import Category
-from mgtl_tf.data.io.tables import Chunk
-from mgtl_tf.data.schema.cells import Column
-from mgtl_tf.data.schema.inference import Columns
+from mgtl_tf.data.schema import row_keys
+from mgtl_tf.data.schema.column import Kind
 from mgtl_tf.errors import UserError
+
+TRAIN, VALIDATION, TEST = range(3)
+
+
+class Candidates(NamedTuple):
+    """The target's rows, as the cut sees them."""
+
+    keys: np.ndarray  # equal for copies of one row
+    labels: np.ndarray
+    trained: np.ndarray  # whether an earlier run trained on the row
+    by: np.ndarray | None  # its time or its group's key, with 0 for missing
 
 
 @gin.configurable
 @dataclass(frozen=True)
 class Split:
-    """At random; or the latest rows, by `time_column`; or whole groups, by `group_column`.
-
-    The split has a seed of its own, so that runs with different seeds share their test rows.
-    """
+    """By each row's contents; or the latest rows, by `time_column`; or whole groups, by
+    `group_column`. The split has a seed of its own, so that all runs share their test rows."""
 
     share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1  # each, for validation and for test
     time_column: str | None = None
     group_column: str | None = None
     seed: Whole = 0
 
-    def cut(self, chunks: Sequence[Chunk], held_out: int) -> list[list[Chunk]]:
-        """The training rows, then `held_out` further parts."""
+    @property
+    def column(self) -> tuple[str, Kind] | None:
         if self.time_column and self.group_column:
             raise UserError("Bind Split.time_column or Split.group_column, not both.")
-        order = self._order(chunks)
-        # Equal keys share a rank, so no group or instant lands on both sides of a cut.
-        rank = np.searchsorted(np.sort(order), order)
-        cuts = np.round(len(order) * (1 - self.share * np.arange(held_out, 0, -1)))
-        parts = np.split(np.digitize(rank, cuts), np.cumsum([len(c) for c in chunks])[:-1])
-        return [
-            [chunk.take(np.flatnonzero(p == part)) for chunk, p in zip(chunks, parts, strict=True)]
-            for part in range(held_out + 1)
-        ]
+        if self.time_column:
+            return self.time_column, "timestamp"
+        return (self.group_column, "category") if self.group_column else None
 
-    def _order(self, chunks: Sequence[Chunk]) -> np.ndarray:
-        rng = np.random.default_rng(self.seed)
-        if name := self.time_column:
-            column = Column(name, "timestamp", time_format=Columns().time_format(name))
-            return np.concatenate([column.read(chunk) for chunk in chunks])
-        if self.group_column:
-            groups = read_groups(chunks, self.group_column)
-            return rng.permutation(groups.max(initial=0) + 1)[groups]
-        return rng.permutation(sum(map(len, chunks)))
+    @property
+    def reason(self) -> str:
+        """Why `barred` rows are."""
+        return "from the held-out period" if self.time_column else "from held-out groups"
+
+    def cut(self, rows: Candidates, wanted: Sequence[int]) -> np.ndarray:
+        """Each row's part: TRAIN, or one of `wanted`."""
+        if self.time_column:
+            return self._by_time(rows, wanted)
+        keys = rows.keys
+        if rows.by is not None:
+            keys = np.where(rows.by != 0, rows.by.astype(np.uint64), keys)
+        # A unit is a group, or a row with its copies. Its draw depends on nothing but itself.
+        units, unit = np.unique(keys, return_inverse=True)
+        draws = row_keys.mixed(units, [self.seed + 1]) / 2.0**64
+        is_free, share = np.bincount(unit, rows.trained) == 0, self.share
+        if rows.trained.any() and np.mean(is_free & (draws < 2 * share)) < share:
+            # The earlier run was cut otherwise. Up to half of what it left makes up for that.
+            share = max(share, min(share / max(is_free.mean(), 1e-9), 0.25))
+        parts = np.select([draws < share, draws < 2 * share], [TEST, VALIDATION], TRAIN)
+        parts = np.where(np.isin(parts, wanted) & is_free, parts, TRAIN)
+        classes = np.stack([np.bincount(unit, rows.labels == label) > 0 for label in (0, 1)], 1)
+        for part in (*wanted, TRAIN):
+            for label in (0, 1):
+                if not classes[parts == part, label].any():
+                    _borrow(parts, part, classes[:, label] & is_free, classes, draws)
+        return parts[unit]
+
+    def _by_time(self, rows: Candidates, wanted: Sequence[int]) -> np.ndarray:
+        """No instant lands on both sides of a cut. A part starts earlier if it lacks a class."""
+        assert rows.by is not None
+        times = np.where(rows.by == 0, -np.inf, rows.by)
+        rank, parts = np.searchsorted(np.sort(times), times), np.full(len(times), TRAIN)
+        for turn, part in enumerate(reversed(wanted), 1):
+            free = (parts == TRAIN) & ~rows.trained & np.isfinite(times)
+            start = times[rank >= round(len(times) * (1 - self.share * turn))].min(initial=np.inf)
+            for label in (0, 1):
+                latest = times[free & (rows.labels == label)]
+                start = min(start, latest.max()) if len(latest) else start
+            parts[free & (times >= start)] = part
+        return parts
+
+    def barred(self, by: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        """Which rows are from the time or the groups of the held-out ones, whose `by` is given."""
+        held_out = held_out[held_out != 0]
+        if self.time_column and len(held_out):
+            return (by != 0) & (by >= held_out.min())
+        return np.isin(by, held_out)
 
 
-def read_groups(chunks: Sequence[Chunk], name: str) -> np.ndarray:
-    """Each row's group, numbered from 0."""
-    read = (Column(name, "category").read(chunk) for chunk in chunks)
-    values = tf.concat([tf.gather(cells.distinct, cells.places) for cells in read], 0)
-    return tf.unique(Category(name, [], 1, fold_case=False).normal(values)).idx.numpy()
+def _borrow(
+    parts: np.ndarray, part: int, suitable: np.ndarray, classes: np.ndarray, draws: np.ndarray
+) -> None:
+    """Moves a `suitable` unit into `part`, from a part that can spare it."""
+    held = np.stack([classes[parts == other].sum(0) for other in (TRAIN, VALIDATION, TEST)])
+    spare = np.flatnonzero(suitable & ((held[parts] > 1) | ~classes).all(1))
+    if len(spare):
+        parts[spare[np.lexsort((draws[spare], parts[spare]))[0]]] = part

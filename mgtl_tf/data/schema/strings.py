@@ -21,26 +21,42 @@ class Strings(NamedTuple):
         return cls(*(tf.TensorSpec([None], dtype) for dtype in (tf.string, tf.int32, tf.int32)))
 
     @classmethod
-    def of_items(cls, items: tf.Tensor, splits: tf.Tensor) -> "Strings":
-        distinct, places = tf.unique(items)
-        return cls(distinct, places, tf.cast(splits, tf.int32))
+    def of_lists(cls, lists: tf.RaggedTensor) -> "Strings":
+        distinct, places = tf.unique(lists.values)
+        return cls(distinct, places, tf.cast(lists.row_splits, tf.int32))
 
     @classmethod
     def of_cells(cls, cells: tf.Tensor) -> "Strings":
         """From one value per row."""
-        return cls.of_items(cells, tf.range(tf.size(cells) + 1))
+        distinct, places = tf.unique(cells)
+        return cls(distinct, places, tf.range(tf.size(cells) + 1))
 
-    @classmethod
-    def of_lists(cls, padded: tf.Tensor) -> "Strings":
-        """From [rows, items], in which "" is no item."""
-        is_item = padded != ""
-        lengths = tf.reduce_sum(tf.cast(is_item, tf.int32), 1)
-        splits = tf.pad(tf.cumsum(lengths), [[1, 0]])
-        return cls.of_items(tf.gather_nd(padded, tf.where(is_item)), splits)
+    @property
+    def items(self) -> tf.Tensor:
+        return tf.gather(self.distinct, self.places)
 
     @property
     def lengths(self) -> tf.Tensor:
         return self.splits[1:] - self.splits[:-1]
+
+    @property
+    def rows(self) -> tf.Tensor:
+        """Each item's row."""
+        count = tf.size(self.places)
+        return tf.cumsum(tf.math.bincount(self.splits[1:], minlength=count + 1))[:count]
+
+    def only(self, kept: tf.Tensor) -> "Strings":
+        """Without the items where `kept` is false."""
+        before = tf.pad(tf.cumsum(tf.cast(kept, tf.int32)), [[1, 0]])
+        places = tf.gather(self.places, tf.where(kept)[:, 0])
+        return Strings(self.distinct, places, tf.gather(before, self.splits))
+
+    def at_most(self, count: int, last: bool) -> "Strings":
+        """Each row's first `count` items, or its `last`."""
+        place = tf.range(tf.size(self.places))
+        if last:
+            return self.only(place >= tf.gather(self.splits[1:], self.rows) - count)
+        return self.only(place < tf.gather(self.splits, self.rows) + count)
 
     def padded(self, per_value: tf.Tensor, slots: int, pad: int, last: bool = False) -> tf.Tensor:
         """[rows, slots] of each item's entry in `per_value`: a row's first items, or its `last`."""

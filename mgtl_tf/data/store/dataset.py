@@ -1,22 +1,29 @@
 """From a run's inputs to encoded rows: one pass to learn the schema, one to encode."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from mgtl_tf.data.features.encoder import Encoder
+from mgtl_tf.data.features.vocabulary import Sample, emptiness
 from mgtl_tf.data.io.inputs import Inputs
-from mgtl_tf.data.io.tables import Chunk, Table, key
+from mgtl_tf.data.io.tables import Chunk, Table
 from mgtl_tf.data.schema import sample
+from mgtl_tf.data.schema.column import Column
+from mgtl_tf.data.schema.inference import Columns
 from mgtl_tf.data.schema.labels import Labels
-from mgtl_tf.data.schema.sample import Sample
-from mgtl_tf.data.schema.splits import Split
+from mgtl_tf.data.schema.sample import Drawn
+from mgtl_tf.data.schema.splits import TEST, TRAIN, VALIDATION, Split
+from mgtl_tf.data.schema.trained import TrainedRows
 from mgtl_tf.data.store.disk import Store
-from mgtl_tf.data.store.reader import Reader
+from mgtl_tf.data.store.reader import Cleaner, Reader
 from mgtl_tf.data.store.rows import Rows
+from mgtl_tf.data.store.source import Source
+from mgtl_tf.data.store.target import Target
 from mgtl_tf.errors import UserError
 from mgtl_tf.workers import ALONE, Workers
 
@@ -31,11 +38,13 @@ class Data:
     validation: Rows
     test: Rows
     source_names: Sequence[str]
-    # The rest serves explanations, not training.
+    # The rest serves explanations and later runs, not training.
     test_chunks: Sequence[Chunk] = ()
+    target_chunk: Chunk | None = None  # some of its training rows, as given
     examples: Sequence[tuple[Chunk, Rows]] = ()  # sampled source rows, as given and as encoded
     source_only: Sequence[str] = ()  # columns that the target lacks, and so are unused
     target_only: Sequence[str] = ()  # columns that read as missing in a source
+    trained: Sequence[TrainedRows] = ()
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -47,101 +56,195 @@ class Data:
         return Rows.join([rows for _, rows in self.examples])
 
 
+@dataclass(frozen=True)
+class Rules:
+    """How the rows are to be read and cut, and what an earlier run has settled."""
+
+    columns: Columns = field(default_factory=Columns)
+    split: Split = field(default_factory=Split)
+    earlier: Encoder | None = None
+    trained: Sequence[TrainedRows] = ()
+    # Whether columns that carry nothing, and source rows that may not train, shape the encoder.
+    fits_everything: bool = False
+
+
+class Features(Protocol):
+    """What a task says about its data."""
+
+    needs_every_column: bool
+
+    def columns(self, inputs: Sequence[Drawn], rules: Rules) -> list[Column]: ...
+
+    def fit_encoder(
+        self, columns: Sequence[Column], sample: Sample, earlier: Encoder | None
+    ) -> Encoder: ...
+
+
 def prepare(
     inputs: Inputs,
-    fit_encoder: Callable[[Sample], Encoder],
+    task: Features,
     folder: Path,
     workers: Workers = ALONE,
+    rules: Rules | None = None,
 ) -> Data:
     """The target is held in memory. The sources only pass through it, each worker's own share."""
-    labels, sources = Labels(), inputs.shares(workers)
-    train, validation, test = _split_target(inputs, labels)
-    target_sample, target_rows = sample.draw(train)
-    drawn = [_draw(source, len(sources), labels, workers) for source in sources]
-    source_sample = [chunk for chunks, _ in drawn for chunk in chunks]
-    source_rows = sum(rows for _, rows in drawn)
-    sampled = sum(map(len, (*source_sample, *target_sample))) / (source_rows + target_rows)
-    encoder = fit_encoder(Sample(source_sample, target_sample, sampled))
-    reader = Reader(encoder, labels)
-    layout, names = encoder.layout, [column.name for column in encoder.columns]
+    rules, shares = rules or Rules(), inputs.shares(workers)
+    tables = {TRAIN: inputs.target, VALIDATION: inputs.validation, TEST: inputs.test}
+    given = {part: (table, _load(table)) for part, table in tables.items() if table}
+    drawn = [Drawn(table, *sample.draw(chunks)) for table, chunks in given.values()]
+    drawn += [
+        _draw(*pair, len(shares), workers) for pair in zip(inputs.sources, shares, strict=True)
+    ]
+    labels = Labels().settled([chunk for one in drawn for chunk in one.chunks])
+    if labels.weight_column:
+        drawn[0].chunks[0].column(labels.weight_column, "It is bound as Labels.weight_column.")
 
-    test_chunks = [reader.labelled(chunk, "test")[0] for chunk in test]
-    test_rows = Rows.join(list(reader.read(test_chunks, "test")))
-    validation_rows = Rows.join(list(reader.read(validation, "validation")))
-    _need_both_classes("validation", validation_rows)
-    _need_both_classes("test", test_rows)
+    cleaner, split_column = Cleaner(task.columns(drawn, rules)), None
+    if by := rules.split.column:
+        drawn[0].chunks[0].column(by[0], "It is bound in Split.")
+        split_column = rules.columns.column(by[0], drawn, by[1])
+    target = Target(given, cleaner, labels, rules.split, split_column)
+    target.hold_out(rules.columns.ignored(drawn), rules.trained)
+    pairs = zip(drawn[len(given) :], shares, strict=True)
+    sources = [Source(one, share, target, workers) for one, share in pairs]
+    reader = Reader(cleaner, _fit_encoder(task, target, sources, rules), labels)
+    data = _encode(reader, target, sources, target.record(rules.trained), folder, workers)
 
-    target, pooled = (
+    names = {
+        chunk.spelling(name)
+        for one in drawn
+        for chunk in one.chunks
+        for name in drawn[0].chunks[0].names
+    }
+    others = (
+        name for one in sources for chunk in one.drawn.chunks for name in chunk.names.values()
+    )
+    data.source_only = [name for name in dict.fromkeys(others) if name not in names]
+    return data
+
+
+def _load(table: Table) -> list[Chunk]:
+    if not (chunks := [chunk for chunk in table.chunks() if len(chunk)]):
+        raise UserError(f"{table.name} has no rows.")
+    return chunks
+
+
+def _draw(source: Table, share: Table, sources: int, workers: Workers) -> Drawn:
+    """A sample of a source from all its shares."""
+    drawn = workers.gather(sample.draw(share.chunks(), sources * workers.count))
+    chunks = [chunk for own, _ in drawn for chunk in own if len(chunk)]
+    if not chunks:
+        raise UserError(f"The source {source.name} has no rows.")
+    return Drawn(source, chunks, sum(rows for _, rows in drawn))
+
+
+def _fit_encoder(
+    task: Features, target: Target, sources: Sequence[Source], rules: Rules
+) -> Encoder:
+    """On training rows alone."""
+    table, chunks = target.chunks(TRAIN)
+    if not chunks:
+        raise UserError(f"No row of {table.name} is left to train on. {' '.join(target.notes)}")
+    chunks, rows = sample.draw(chunks)
+    parts = [(target.cleaner(table, chunk)[0], np.ones(len(chunk), bool)) for chunk in chunks]
+    for source in sources:
+        usable = [rows | rules.fits_everything for rows in source.usable]
+        parts, rows = [*parts, *zip(source.sample(), usable, strict=True)], rows + source.drawn.rows
+    training = Sample(parts, sum(len(usable) for _, usable in parts) / rows)
+
+    known = [column.name for column in rules.earlier.columns] if rules.earlier else []
+    columns, empty = list(target.cleaner.columns), []
+    for column in [] if task.needs_every_column or rules.fits_everything else columns.copy():
+        is_wanted = column.name in known or rules.columns.kind_of(column.name)
+        if not is_wanted and (reason := emptiness(column, training)):
+            columns.remove(column)
+            empty.append(f"{column.name!r} ({reason})")
+    if not columns:
+        raise UserError(f"No column of {table.name} carries anything: {', '.join(empty)}.")
+    if empty:
+        target.notes.append(f"Left out, as they carry nothing: {', '.join(empty)}.")
+    return task.fit_encoder(columns, training, rules.earlier)
+
+
+def _encode(
+    reader: Reader,
+    target: Target,
+    sources: Sequence[Source],
+    trained: Sequence[TrainedRows],
+    folder: Path,
+    workers: Workers,
+) -> Data:
+    layout, used = reader.encoder.layout, [column.name for column in reader.encoder.columns]
+    test_chunks, test = _held_out(reader, target, TEST, "test")
+    _, validation = _held_out(reader, target, VALIDATION, "validation")
+    own, pooled = (
         Store(folder / name, sum(layout.slots), layout.table_size) for name in ("target", "source")
     )
-    for rows in reader.read(train, "target"):
-        target.append(rows)
-    examples, target_only = [], set()
-    for domain, (source, (chunks, _)) in enumerate(zip(sources, drawn, strict=True), 1):
-        lacking = [name for name in names if not any(name in chunk for chunk in chunks)]
-        if len(lacking) == len(names):
-            raise UserError(f"The source {source.name} shares no feature column with the target.")
-        target_only.update(lacking)
-        for rows in reader.read(source.chunks(), "source", domain, lacking):
+    table, training = target.chunks(TRAIN)
+    for _, rows in reader.read(table, training, "target"):
+        own.append(rows)
+    examples: list[tuple[Chunk, Rows]] = []
+    stride = -(-sum(len(chunk) for one in sources for chunk in one.drawn.chunks) // EXAMPLE_ROWS)
+    for domain, source in enumerate(sources, 1):
+        read = partial(reader.read, source.table, domain=domain, optional=source.lacking)
+        for _, rows in read(source.chunks(), "source", gate=partial(source.admit, trained[-1])):
             pooled.append(rows)
-        stride = -(-sum(map(len, source_sample)) // EXAMPLE_ROWS)
-        for chunk in chunks:
-            chunk = reader.labelled(chunk.take(np.arange(0, len(chunk), stride)))[0]
-            examples += [(chunk, rows) for rows in reader.read([chunk], None, domain, lacking)]
+        usable = zip(source.drawn.chunks, source.usable, strict=True)
+        examples += read(
+            (chunk.take(np.flatnonzero(rows)[::stride]) for chunk, rows in usable), None
+        )
+        target.notes += source.notes()
+    if workers.count > 1:
+        trained[-1].words = np.bitwise_or.reduce(workers.gather(trained[-1].words))
     pooled.count_all(workers)
+    if not len(pooled) and target.notes:
+        raise UserError(f"No source row is left to train on. {' '.join(target.notes)}")
     if len(pooled) and not pooled.own_rows:
         raise UserError("This worker's share of the source has no labelled row. Use fewer workers.")
-    for role, stored in (("source", pooled), ("target", target)):
-        is_unlabelled_target = stored is target and len(target) and not target.weight
+    for role, stored in (("source", pooled), ("target", own)):
+        is_unlabelled_target = stored is own and len(own) and not own.weight
         if not 0 < stored.positive_weight < stored.weight and not is_unlabelled_target:
-            raise UserError(f"The {role}'s {len(stored):,} training rows need both classes.")
-
-    in_target = {name for chunk in train for name in chunk.names} | {key(labels.column)}
-    in_source = {k: name for chunk in source_sample for k, name in chunk.names.items()}
+            cause = _one_class(stored.positive_weight > 0) if stored.weight else ""
+            raise UserError(
+                f"The {role}'s {len(stored):,} training rows need both classes. {cause}"
+            )
     return Data(
-        encoder,
+        reader.encoder,
         pooled,
-        target,
-        validation_rows,
-        test_rows,
-        [source.name for source in inputs.sources],
+        own,
+        validation,
+        test,
+        [source.table.name for source in sources],
         test_chunks,
+        max(training, key=len),
         examples,
-        source_only=[name for k, name in in_source.items() if k not in in_target],
-        target_only=sorted(target_only),
-        notes=list(reader.notes(workers)),
+        target_only=sorted({name for one in sources for name in one.lacking if name in used}),
+        trained=trained,
+        notes=[*reader.notes(workers), *target.notes],
     )
 
 
-def _draw(source: Table, sources: int, labels: Labels, workers: Workers) -> tuple[list[Chunk], int]:
-    """A sample of a source from all its shares, and its number of rows."""
-    drawn = workers.gather(sample.draw(source.chunks(), sources * workers.count))
-    chunks, rows = [chunk for own, _ in drawn for chunk in own], sum(rows for _, rows in drawn)
-    if rows == 0:
-        raise UserError(f"The source {source.name} has no rows.")
-    labels.read(chunks[0], Counter())
-    return chunks, rows
-
-
-def _split_target(inputs: Inputs, labels: Labels) -> list[list[Chunk]]:
-    def load(table_name: str, chunks: Iterable[Chunk]) -> list[Chunk]:
-        if not (loaded := [chunk for chunk in chunks if len(chunk)]):
-            raise UserError(f"{table_name} has no rows.")
-        return loaded
-
-    target = load(inputs.target.name, inputs.target.chunks())
-    labels.read(target[0], Counter())
-    if labels.weight_column:
-        target[0].column(labels.weight_column, "It is bound as Labels.weight_column.")
-    given = [inputs.validation, inputs.test]
-    train, *cut = Split().cut(target, given.count(None))
-    return [train, *(load(t.name, t.chunks()) if t else cut.pop(0) for t in given)]
-
-
-def _need_both_classes(role: str, rows: Rows) -> None:
-    counts = [int(np.sum((rows.label == value) & (rows.weight > 0))) for value in (1, 0)]
+def _held_out(reader: Reader, target: Target, part: int, role: str) -> tuple[list[Chunk], Rows]:
+    read = list(reader.read(*target.chunks(part), role))
+    counts = [
+        sum(int(np.sum((rows.label == label) & (rows.weight > 0))) for _, rows in read)
+        for label in (1, 0)
+    ]
     if 0 in counts:
+        classes = set(target.labels[target.labels >= 0].tolist())
+        advice = f"Give more target rows, or pass other ones as --{role}. {' '.join(target.notes)}"
+        advice = _one_class(1 in classes) if len(classes) == 1 else advice.strip()
         raise UserError(
             f"The target's {role} rows hold {counts[0]} positives and {counts[1]} negatives, and "
-            f"need both classes. Give more target rows, raise Split.share, or pass --{role}."
+            f"need both classes. {advice}"
         )
+    return [chunk for chunk, _ in read], Rows.join([rows for _, rows in read])
+
+
+def _one_class(positive: bool) -> str:
+    if positive:
+        return (
+            "Every label is positive. A log of clicks alone needs negatives too, such as items "
+            "that were shown and not clicked. If there are some, list them in Labels.negative."
+        )
+    return "Every label is negative. If some are not meant to be, list them in Labels.positive."

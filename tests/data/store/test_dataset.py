@@ -6,13 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mgtl_tf import UserError
+from mgtl_tf.data.features.vocabulary import keys_of
+from mgtl_tf.data.io.frames import Frame
 from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema import sample
-from mgtl_tf.data.schema.splits import Split
 from mgtl_tf.data.store import disk as store
 from mgtl_tf.data.store.disk import Store
 from mgtl_tf.data.store.rows import Rows
-from tests.helpers import clicks, prepared, shop_rows
+from tests.helpers import WORDS, clicks, fit, prepared, shop_rows
 
 
 def chunk(frame):
@@ -45,7 +46,7 @@ def test_held_out_rows_shape_no_vocabulary_or_bucket():
     held_out = clicks(200, 2).assign(colour="pink", price=lambda rows: rows.price + 1000)
     data, _ = prepared(validation=held_out, test=held_out)
     _, colour, price, _ = data.encoder.fields
-    assert "pink" not in colour.values
+    assert not set(keys_of(["pink"])) & set(colour.keys)
     assert max(price.edges) < 100
 
 
@@ -53,7 +54,7 @@ def test_vocabularies_are_bounded_and_the_rest_is_hashed():
     source = clicks(3000, 0).assign(shop_id=np.r_[np.zeros(1000, int), np.arange(2000) // 2])
     data, _ = prepared(["Vocabulary.max_exact=20", "Vocabulary.max_hashed=50"], source=source)
     shops = data.encoder.fields[-1]
-    assert (len(shops.values), shops.hash_buckets, shops.values[0]) == (20, 50, "0")
+    assert (len(shops.keys), shops.hash_buckets, shops.describe(51)) == (20, 50, "0")
     assert len(np.unique(data.source.sample(3000).ids[:, -1])) == 70
 
 
@@ -82,20 +83,12 @@ def test_columns_that_only_one_domain_has():
     assert set(data.source.sample(500).ids[:, 0]) == {data.encoder.layout.offsets[0]}
 
 
-def test_test_rows_that_occur_in_training_are_reported():
-    test = clicks(200, 2)
-    data, _ = prepared(source=pd.concat([clicks(500, 0), test[:17]]), test=test)
-    assert any(
-        note.startswith("17 of 200 test rows also occur in the source") for note in data.notes
-    )
-
-
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
         ({"target": clicks(500, 1).assign(label=0)}, "need both classes"),
-        ({"target": clicks(6, 1)}, "need both classes"),
-        ({"source": clicks(500, 1).assign(label=1)}, "source's 500 training rows need both"),
+        ({"target": clicks(3, 1)}, "need both classes"),
+        ({"source": clicks(500, 0).assign(label=1)}, "source's 500 training rows need both"),
         ({"source": pd.DataFrame({"z": [1, 2], "label": [0, 1]})}, "shares no feature"),
         ({"test": clicks(50, 1).drop(columns="age")}, "no column 'age'"),
         ({"target": "nowhere.csv"}, "No data file at"),
@@ -104,20 +97,6 @@ def test_test_rows_that_occur_in_training_are_reported():
 def test_unusable_data_is_refused(tables, message):
     with pytest.raises(UserError, match=message):
         prepared(**tables)
-
-
-def test_splits_by_chance_time_and_group():
-    rows = shop_rows(1000, 0).dropna()
-
-    def cut(**settings):
-        return [part[0].table.to_pandas() for part in Split(**settings).cut([chunk(rows)], 2)]
-
-    assert [round(len(part) / len(rows), 2) for part in cut()] == [0.8, 0.1, 0.1]
-    train, validation, test = cut(time_column="seen")
-    assert train.seen.max() < validation.seen.min() <= validation.seen.max() < test.seen.min()
-    groups = [set(part.item_id) for part in cut(group_column="item_id")]
-    assert all(groups)
-    assert sum(map(len, groups)) == rows.item_id.nunique()
 
 
 def numbered_store(folder, rows):
@@ -167,8 +146,72 @@ def test_the_sample_is_bounded_uniform_and_blind_to_chunking(monkeypatch):
     assert draw(3) == (total, drawn)
 
 
-def test_constant_and_empty_columns_are_ordinary():
-    odd = {"same": 1.5, "blank": np.nan, "void": None, "none": [[]] * 500}
-    data, _ = prepared(source=clicks(500, 0).assign(**odd), target=clicks(500, 1).assign(**odd))
-    assert len(data.encoder.columns) == 8
-    assert sum(np.ptp(data.target.sample(400).ids, 0) == 0) == 4
+def test_columns_that_carry_nothing_are_named_and_left_out():
+    def rows(seed):
+        odd = {"same": 1.5, "blank": np.nan, "void": None, "none": [[]] * 500}
+        ids = [f"{seed}-{n}" for n in range(500)]
+        sometimes = np.where(np.arange(500) % 2, ids, None)
+        return clicks(500, seed).assign(**odd, event=ids, voucher=sometimes, side=seed)
+
+    data, _ = prepared(source=rows(0), target=rows(1))
+    names = [column.name for column in data.encoder.columns]
+    assert names == ["age", "colour", "price", "shop_id", "side", "voucher"]
+    assert "'event' (unique in each row), 'none' (empty), 'same' (constant)" in data.notes[0]
+    data, _ = prepared(["Columns.kinds={'same': 'number'}"], source=rows(0), target=rows(1))
+    assert "same" in [column.name for column in data.encoder.columns]
+
+
+@pytest.mark.parametrize(
+    ("values", "params"),
+    [((1, 2), ["Labels.positive=[2]"]), ((1, 2), ["Labels.negative=[1]"]), ((-1, 1), [])],
+)
+def test_naming_one_of_two_labels_is_enough(values, params):
+    source, target = (
+        one.assign(label=np.take(values, one.label)) for one in (clicks(500, 0), clicks(500, 1))
+    )
+    data, _ = prepared(params, source=source, target=target)
+    assert data.source.positive_weight == clicks(500, 0).label.sum()
+
+
+def test_a_log_of_positives_is_told_that_it_needs_negatives():
+    with pytest.raises(UserError, match="Every label is positive.*needs negatives"):
+        prepared(source=clicks(500, 0).assign(label=1), target=clicks(500, 1).assign(label=1))
+
+
+def test_a_source_that_shrinks_between_passes_is_an_error():
+    class Shrinking(Frame):
+        def chunks(self):
+            self.table = self.table[:-10]
+            return super().chunks()
+
+    with pytest.raises(UserError, match="changed while it was being read"):
+        prepared(source=Shrinking(clicks(500, 0)))
+
+
+def test_long_lists_are_counted_and_their_padding_is_not_an_item():
+    def rows(seed):
+        rng = np.random.default_rng(seed)
+        lists = [[*rng.permutation(50)[: 1 + n % 7] + 1, *[0] * 20][:20] for n in range(350)]
+        return clicks(350, seed).assign(seen=lists)
+
+    data, _ = prepared(["Columns.max_items=5"], source=rows(0), target=rows(1))
+    field = data.encoder.fields[3]
+    assert "Cut 'seen' to its last 5 items in 200 rows." in data.notes
+    assert set(field.keys) == set(keys_of([str(n) for n in range(1, 51)]))
+
+
+@pytest.mark.parametrize("kind", ["vector", "text"])
+def test_vectors_and_free_text_are_learnt_from(kind):
+    def rows(count, seed):
+        rng = np.random.default_rng(seed)
+        vectors = rng.normal(3, 2, (count, 24))
+        label = (vectors - 3) @ np.linspace(-1, 1, 24) > 0
+        words = [
+            " ".join([*rng.choice(WORDS, 8), "good" if y else "bad"]).replace("w", "word")
+            for y in label
+        ]
+        return pd.DataFrame({"x": list(vectors) if kind == "vector" else words, "label": label})
+
+    fitted = fit("shared", source=rows(2000, 0), target=rows(1000, 1))
+    assert fitted.method.data.encoder.columns[0].kind == kind
+    assert fitted.grades()["test"]["auc"] > 0.97

@@ -1,0 +1,83 @@
+"""Notices a scored column that is wholly unlike the one a model was trained on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mgtl_tf.data.features.encoder import Encoder
+from mgtl_tf.data.features.fields import Buckets, Category, Vector
+from mgtl_tf.data.features.layout import MIDDLE_LEVEL
+from mgtl_tf.data.schema.column import Column
+from mgtl_tf.data.schema.dates import YEAR
+
+NEARLY_ALL, MOST = 0.9, 0.5
+FEWEST_ROWS = 5  # under which a few new users or empty cells are chance
+TAIL = 0.01  # of a number's rows, at either end, that its usual range leaves out
+
+
+@dataclass
+class Usual:
+    """What one column was like in training. It holds no value of any row."""
+
+    name: str
+    slots: tuple[int, int]  # where a row of ids has the column
+    missing_id: int
+    unseen_ids: int  # how many follow `missing_id`
+    is_vector: bool = False
+    low: float | None = None  # well outside the usual range, for a number or a timestamp
+    high: float | None = None
+    missing_share: float = 0.0
+    unseen_share: float = 0.0
+
+    @classmethod
+    def of(cls, column: Column, encoder: Encoder, ids: np.ndarray) -> "Usual":
+        """`ids` are rows like those to be scored, which the vocabulary has not seen."""
+        place = encoder.place_of(column)
+        field, offset = encoder.fields[place], int(encoder.layout.offsets[place])
+        start = sum(encoder.layout.slots[:place])
+        unseen_ids = field.hash_buckets if isinstance(field, Category) else 0
+        slots = start, start + field.slots
+        usual = cls(column.name, slots, offset, unseen_ids, isinstance(field, Vector))
+        if isinstance(field, Buckets) and len(field.edges) > 1:
+            usual.low, usual.high = _bounds(field, ids[:, start] - offset, column)
+        rows, missing, values, unseen, _ = usual.tally(ids, None).tolist()
+        usual.missing_share, usual.unseen_share = missing / max(rows, 1), unseen / max(values, 1)
+        return usual
+
+    def tally(self, ids: np.ndarray, raw: Any) -> np.ndarray:
+        """Rows, those that are missing; values, those that are unseen, and those out of range."""
+        own = ids[:, slice(*self.slots)] - self.missing_id
+        present = own > 0
+        far = np.zeros(0, bool)
+        if self.is_vector:
+            far = (own == 1) | (own == 2 * MIDDLE_LEVEL - 1)
+        elif raw is not None and self.low is not None:
+            far = present[:, 0] & ((raw.numpy() < self.low) | (raw.numpy() > self.high))
+        values, known = np.count_nonzero(present), np.count_nonzero(own > self.unseen_ids)
+        return np.array(
+            [len(ids), np.count_nonzero(~present.any(1)), values, values - known, far.sum()]
+        )
+
+    def differences(self, tally: np.ndarray) -> Iterator[str]:
+        rows, missing, values, unseen, far = tally.tolist()
+        if rows >= FEWEST_ROWS and missing >= NEARLY_ALL * rows and self.missing_share < MOST:
+            yield f"it is missing in {missing / rows:.0%} of the rows"
+        elif values and rows - missing >= FEWEST_ROWS:
+            if unseen >= NEARLY_ALL * values and self.unseen_share < MOST:
+                yield f"{unseen / values:.0%} of its values were never seen in training"
+            if far > MOST * values:
+                yield f"{far / values:.0%} of its values are far outside the usual range"
+
+
+def _bounds(field: Buckets, buckets: np.ndarray, column: Column) -> tuple[float, float]:
+    """Half the usual range's width beyond it, or half a price again. Dates move on in any case."""
+    buckets, edges = buckets[buckets > 0], np.array(field.edges)
+    first, last = np.quantile(buckets, [TAIL, 1 - TAIL]) if len(buckets) else (0, field.size)
+    # An outer bucket has no outer edge, so it is taken to be as wide as its neighbour.
+    edges = np.r_[2 * edges[0] - edges[1], edges, 2 * edges[-1] - edges[-2]]
+    low, high = edges[np.clip([int(first) - 1, int(last)], 0, len(edges) - 1)].tolist()
+    if column.kind == "timestamp":
+        return low - max(high - low, 5 * YEAR), high + max(high - low, 5 * YEAR)
+    return low - min(high - low, abs(low) or np.inf) / 2, high + (high - low) / 2

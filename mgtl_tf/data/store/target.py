@@ -1,0 +1,142 @@
+"""The target's rows, in memory, each with its part: training, validation or test."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mgtl_tf.data.io.tables import Chunk, Table
+from mgtl_tf.data.schema import row_keys
+from mgtl_tf.data.schema.column import Column
+from mgtl_tf.data.schema.copies import Copies, Keyed, expected_by_chance
+from mgtl_tf.data.schema.labels import Labels
+from mgtl_tf.data.schema.splits import TEST, TRAIN, VALIDATION, Candidates, Split
+from mgtl_tf.data.schema.trained import TrainedRows
+from mgtl_tf.data.store.reader import Cleaner
+from mgtl_tf.errors import UserError
+
+LEFT_OUT = -1
+Loaded = Mapping[int, tuple[Table, Sequence[Chunk]]]  # the user's files, by the part they are for
+
+
+@dataclass
+class Target:
+    """The arrays have an entry for each row of the `given` files, one file after another."""
+
+    given: Loaded
+    cleaner: Cleaner
+    label_reader: Labels
+    split: Split
+    split_column: Column | None
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._chunks = [(table, one) for table, chunks in self.given.values() for one in chunks]
+        chunks = [chunk for _, chunk in self._chunks]
+        sizes = [sum(map(len, chunks)) for _, chunks in self.given.values()]
+        self.files = np.repeat(list(self.given), sizes)
+        self.parts = self.files.copy()
+        self.labels = np.concatenate([self.label_reader.read(c, Counter(), True) for c in chunks])
+        self.keys = self._keys(self.cleaner)
+        self.telling = row_keys.telling(self.cleaner.columns, chunks, self.keys)
+        self.by = None
+        if self.split_column:
+            self.by = self._keys(Cleaner([self.split_column]))[self.split_column.name]
+
+    @property
+    def held_out(self) -> np.ndarray:
+        return self.parts > TRAIN
+
+    def keyed(self, names: Sequence[str]) -> Keyed:
+        return Keyed(row_keys.row_keys(self.keys, names), self.labels)
+
+    def chunks(self, part: int) -> tuple[Table, list[Chunk]]:
+        ends = np.cumsum([len(chunk) for _, chunk in self._chunks])
+        wanted = np.split(self.parts == part, ends[:-1])
+        pairs = zip(self._chunks, wanted, strict=True)
+        table = self.given.get(part, self.given[TRAIN])[0]
+        return table, [chunk.where(rows) for (_, chunk), rows in pairs if rows.any()]
+
+    def hold_out(self, ignored: Sequence[Column], earlier: Sequence[TrainedRows]) -> None:
+        """Cuts the parts that have no file, then keeps training and held-out rows apart."""
+        own, wanted = self.files == TRAIN, [p for p in (VALIDATION, TEST) if p not in self.given]
+        trained = self._trained_before(earlier, needed=bool(wanted))
+        if wanted and trained[own].all():
+            raise UserError(
+                "The earlier run trained on every target row, so none can be held out. Add new "
+                "rows, or pass some as --validation and --test."
+            )
+        if wanted:
+            by = None if self.by is None else self.by[own]
+            rows = Candidates(self._cut_keys(ignored)[own], self.labels[own], trained[own], by)
+            self.parts[own] = self.split.cut(rows, wanted)
+        self._leave_out(trained & self.held_out, "held-out rows that an earlier run trained on")
+        if self.by is not None:
+            barred = (self.parts == TRAIN) & self.split.barred(self.by, self.by[self.held_out])
+            self._leave_out(barred, f"target rows {self.split.reason}")
+        if not own.all():
+            self._leave_out(self._copies_of_given(), "target rows that are held-out rows too")
+
+    def record(self, earlier: Sequence[TrainedRows]) -> list[TrainedRows]:
+        """The `earlier` records, and last the one that this run adds its rows to."""
+        columns = [column for column in self.cleaner.columns if column.name in self.telling]
+        same = [one for one in earlier if [c.name for c in one.columns] == self.telling]
+        same = [one for one in same if [c.kind for c in one.columns] == [c.kind for c in columns]]
+        record, rows = same[0] if same else TrainedRows(columns), self.keyed(self.telling)
+        record.add_target(rows, self.parts == TRAIN, self.files == TRAIN)
+        return [*(one for one in earlier if one is not record), record]
+
+    def _keys(self, cleaner: Cleaner, own_only: bool = False) -> row_keys.CellKeys:
+        """With `own_only`, a column need not be in the validation and test files."""
+        optional = [column.name for column in cleaner.columns if own_only]
+        parts = [cleaner(table, chunk, optional)[1] for table, chunk in self._chunks]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _cut_keys(self, ignored: Sequence[Column]) -> np.ndarray:
+        """Ignored columns count, so that a run without some column has the same test rows."""
+        own, keys = self.files == TRAIN, dict(self.keys)
+        keys |= self._keys(Cleaner(ignored), own_only=True) if ignored else {}
+        keys = {name: values[own] for name, values in keys.items()}
+        columns, chunks = [*self.cleaner.columns, *ignored], self.given[TRAIN][1]
+        whole = row_keys.row_keys(keys, row_keys.telling(columns, chunks, keys))
+        features, labels = self.keyed(self.telling).keys[own], self.labels[own]
+        # Copies of a row go where the one with the least key goes.
+        order = np.lexsort((whole, features))
+        least = whole[order][np.searchsorted(features[order], features)]
+        by_chance = row_keys.alike_by_chance(features, labels)
+        alone = np.where(
+            row_keys.alike_by_chance(whole, labels), row_keys.numbered(whole, labels), whole
+        )
+        return np.pad(np.where(by_chance, alone, least), (0, np.sum(~own)))
+
+    def _trained_before(self, earlier: Sequence[TrainedRows], needed: bool) -> np.ndarray:
+        trained = np.zeros(len(self.labels), bool)
+        for record in earlier:
+            names = [column.name for column in record.columns]
+            lacking = [name for name in names for _, chunk in self._chunks if name not in chunk]
+            if lacking and needed:
+                raise UserError(
+                    f"The target has no column {lacking[0]!r}, so the rows that the earlier run "
+                    "trained on cannot be recognised. Keep the column and add it to "
+                    "Columns.ignore, or pass new rows as --validation and --test."
+                )
+            if not lacking:
+                keys = row_keys.row_keys(self._keys(Cleaner(record.columns)), names)
+                trained |= record.holds_target(Keyed(keys, self.labels), self.files == TRAIN)
+        return trained
+
+    def _copies_of_given(self) -> np.ndarray:
+        rows, given, train = self.keyed(self.telling), self.files != TRAIN, self.parts == TRAIN
+        held_out, training = rows.where(given), rows.where(train)
+        found = np.zeros(len(train), bool)
+        if not expected_by_chance(held_out, training):
+            copies = Copies(held_out, self.held_out[given], training, share=1.0)
+            copies.count([training], self.files[given])
+            found[train] = copies.take(training)
+        return found
+
+    def _leave_out(self, rows: np.ndarray, what: str) -> None:
+        self.parts[rows] = LEFT_OUT
+        if rows.any():
+            self.notes.append(f"Left out {rows.sum():,} {what}.")
