@@ -98,21 +98,35 @@ def write_vectors(path):
     return path
 
 
-def prepared(params=(), files=("gin/rec.gin",), **flags):
-    """Binds the config and returns the data; by default, small click tables."""
+def prepared(params=(), files=("gin/rec.gin",), by_place=False, **flags):
+    """Binds the config and returns the data; by default, small click tables.
+
+    `by_place` holds out the same places of any target, so that a method's test does not depend on
+    how rows are hashed.
+    """
     if "text" in files[0]:
         tables = {"source": pairs(1000, 0), "target": pairs(600, 1)}
         tables["word_vectors"] = write_vectors(Path("vectors.txt"))
     else:
         tables = {"source": clicks(3000, 0, shift=10), "target": clicks(1000, 1)}
-    inputs = api.configure(files, [*QUICK, *params], tables | flags)
+    tables |= flags
+    if by_place and not tables.keys() & {"validation", "test"}:
+        rows = tables["target"]
+        parts = np.digitize(
+            np.random.default_rng(0).permutation(len(rows)),
+            np.round(np.array([0.8, 0.9]) * len(rows)),
+        )
+        tables |= {
+            role: rows[parts == n] for n, role in enumerate(("target", "validation", "test"))
+        }
+    inputs = api.configure(files, [*QUICK, *params], tables)
     task = settings().task
     data = prepare(inputs, task, Path(tempfile.mkdtemp(dir=".")).absolute())
     return data, task.networks(data)
 
 
 def build(method="mgtl", params=(), config="gin/rec.gin", **flags):
-    data, networks = prepared(params, (config, f"gin/methods/{method}.gin"), **flags)
+    data, networks = prepared(params, (config, f"gin/methods/{method}.gin"), by_place=True, **flags)
     return fitting.build(settings().method, networks, data, seed=0)
 
 

@@ -33,6 +33,7 @@ def kill_once_past(checkpoint, how):
     return process.communicate()[1], process.returncode
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_and_starved_of_disk_ends_as_an_unbroken_one():
     for name, rows in (("source", clicks(1500, 0)), ("target", clicks(600, 1))):
         rows.rename(columns={"label": "clicked"}).to_csv(f"{name}.csv", index=False)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
+from tensorflow_datasets.core.download import downloader
 
 from mgtl_tf import UserError
 from mgtl_tf.data.io import word_vectors
@@ -147,7 +148,7 @@ def test_a_stalled_download_ends(data_dir, monkeypatch):
 
         def download(*_, **__):
             url = f"http://127.0.0.1:{silent.getsockname()[1]}/rows.zip"
-            with tfds.core.download.downloader._open_with_requests(url):
+            with downloader._open_with_requests(url):
                 pass
 
         monkeypatch.setattr(tfds.core.DatasetBuilder, "download_and_prepare", download)

@@ -85,8 +85,8 @@ def retail():
 def scitail():
     source = pairs(50, 0).set_axis(["sentence1", "sentence2", "gold_label"], axis=1)
     source.to_json("multinli_1.0_train.jsonl", orient="records", lines=True)
-    for part in ("train", "dev", "test"):
-        write(f"scitail_1.0_{part}.tsv", pairs(50, 1), sep="\t", header=False)
+    for seed, part in enumerate(("train", "dev", "test"), 1):
+        write(f"scitail_1.0_{part}.tsv", pairs(50, seed), sep="\t", header=False)
 
 
 @pytest.mark.parametrize("task", cut.TASKS)

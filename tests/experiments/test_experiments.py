@@ -15,6 +15,7 @@ def run(monkeypatch, name, *arguments):
     importlib.import_module(f"experiments.{name}").main()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "expected"),
     [

@@ -40,10 +40,18 @@ def test_it_learns_repeats_resumes_and_exports(name, monkeypatch):
 
     data, expected = whole.method.data, expit(whole.test_logits)
     rows = data.test_chunks[0]
-    export(Path("1"), data.encoder, whole.probability, {"output": "probability"}, (rows, expected))
+    export(
+        Path("1"),
+        data.encoder,
+        whole.probability,
+        {"output": "probability"},
+        (rows, expected),
+        False,
+    )
     np.testing.assert_allclose(Scorer(Path("1")).score(rows), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_it_learns_sentence_pairs(name):
     assert (

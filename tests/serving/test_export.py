@@ -68,7 +68,8 @@ def test_a_fresh_process_reproduces_predict_from_raw_columns_and_examples(shop):
             for r in warm_ups
         ),
     )
-    expected = shop.predict(rows).probability
+    with pytest.warns(mgtl_tf.DataWarning, match="Cut 'history' to its last 4 items in 1 rows"):
+        expected = shop.predict(rows).probability
     assert expected.std() > 0.1
     np.testing.assert_allclose(answers[:2], [expected] * 2, atol=1e-5)
     assert [len(answer) for answer in answers[2:]] == [1, 1, 1, 1]
@@ -89,7 +90,8 @@ def test_a_fresh_process_reproduces_predict_from_raw_strings(config):
         ("serving_default", request),
         ("serving_default", {k: v[:1] for k, v in request.items()}),
     )
-    np.testing.assert_allclose(whole, run.predict(rows).probability, atol=1e-5)
+    with pytest.warns(mgtl_tf.DataWarning, match="Cut 'premise'"):
+        np.testing.assert_allclose(whole, run.predict(rows).probability, atol=1e-5)
     np.testing.assert_allclose(alone, whole[:1], atol=1e-5)
 
 

@@ -38,6 +38,9 @@ def launch(folder, environments, *params):
         return [pickle.loads(Path(f"{name}.pickle").read_bytes()) for name in names]
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("cluster")

@@ -84,7 +84,7 @@ class Csv:
 
 def _delimiter(file: DataFile, lines: Sequence[str]) -> str:
     check_width(str(file), min(line.count(max(",;\t", key=line.count)) + 1 for line in lines[:9]))
-    sample = "".join(line[:4000].rstrip("\r\n") + "\n" for line in lines[:30])
+    sample = "".join(line[:4000].rstrip("\r\n") + "\n" for line in lines[:30]).replace("\0", "")
     # A mark that the top lines lack can only be part of the cells, as `|` is in a list.
     marks = [mark for mark in ",;\t|" if mark in "".join(lines[: 1 + len(lines) // 2])]
     marks += [" "] * (" " in lines[0].strip() and not any(mark in lines[0] for mark in marks))
@@ -124,7 +124,8 @@ class _Parser:
                 names = [*names, ""]  # each row ends with a delimiter
             elif len({row[0] for row in body}) == len(body) > 1:
                 names = ["", *names]  # R gives its row names no header
-        return replace(self, names=sheets.column_names(names), padded=padded), ends[at]
+        end = ends[at + sheets.has_units(rows[at + 1 :])]
+        return replace(self, names=sheets.column_names(names), padded=padded), end
 
     def read(self, file: DataFile, block: bytes, stream: IO[bytes]) -> Iterator[pa.Table]:
         block, line = block[len(self.top) :], 1 + self.top.count(b"\n")

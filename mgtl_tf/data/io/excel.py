@@ -26,7 +26,7 @@ def read_excel(file: DataFile, sheet: str | None) -> Iterator[pa.Table]:
     rows = [row + [None] * (width - len(row)) for row in rows]
     head = [["" if cell is None else str(cell) for cell in row] for row in rows[: sheets.HEAD_ROWS]]
     at = sheets.find_header(head)
-    body = [row for row in rows[at + 1 :] if row != rows[at]]
+    body = [row for row in rows[at + 1 + sheets.has_units(head[at + 1 :]) :] if row != rows[at]]
     columns = [[row[place] for row in body] for place in range(width)]
     used = [n for n in range(width) if head[at][n] or columns[n].count(None) < len(body)]
     names = sheets.column_names([head[at][place] for place in used])

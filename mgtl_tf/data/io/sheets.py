@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 from mgtl_tf.data.io.tables import key
 
 HEAD_ROWS = 64  # among which the header is looked for
+NUMERIC = re.compile(r"\s*[-+]?\d[\d\s.,:/-]*")
+UNIT = re.compile(r"(?i)(?!n/?a[nt]?$|null$|none$|inf$|true$|false$|\\n$|[-?#<])\D{1,8}")
 TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|totale|合计|合計|итого", re.IGNORECASE)
 
 
@@ -32,7 +34,7 @@ def find_header(rows: Sequence[Sequence[str]]) -> int:
         return named <= filled[at]
 
     def has_numbers(at: int) -> bool:
-        return any(re.fullmatch(r"[-+\d][\d\s.,:/-]*", cell.strip()) for cell in rows[at])
+        return any(map(NUMERIC.fullmatch, rows[at]))
 
     for at, places in enumerate(filled):
         is_comment = len(rows[at]) != width and "".join(rows[at]).startswith("#")
@@ -43,6 +45,20 @@ def find_header(rows: Sequence[Sequence[str]]) -> int:
             is_above_names = is_complete(below[0]) and not has_numbers(below[0])
             return below[0] if is_above_names and has_numbers(below[1]) else at
     return next(at for at, places in enumerate(filled) if places)
+
+
+def has_units(body: Sequence[Sequence[str]]) -> bool:
+    """Whether the first row below the header has only `kg` and the like, above columns of numbers."""
+    first, *others = body or [()]
+    filled = {place: cell.strip() for place, cell in enumerate(first) if cell.strip(" -")}
+
+    def has_numbers(place: int) -> bool:
+        cells = [row[place] for row in others if place < len(row) and row[place]]
+        return len(cells) > 1 and all(map(NUMERIC.fullmatch, cells))
+
+    return bool(filled) and all(
+        UNIT.fullmatch(cell) and has_numbers(n) for n, cell in filled.items()
+    )
 
 
 def column_names(header: Sequence[str]) -> list[str]:

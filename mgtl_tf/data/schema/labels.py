@@ -91,7 +91,7 @@ def _the_other(found: set[str], named: Sequence[Any]) -> list[str]:
 
 
 def _normal(value: Any) -> str:
-    word = unicodedata.normalize("NFKC", str(value)).strip().lower()
+    word = unicodedata.normalize("NFKC", str(value)).strip().lower().removesuffix(".")
     try:
         return f"{float(word.replace(',', '.')):g}"
     except ValueError:

@@ -71,6 +71,7 @@ def tidied(text: tf.Tensor) -> tf.Tensor:
 def category_spelling(fold_case: bool, missing: tuple[str, ...], boolean: bool) -> Callable:
     """`42.0` becomes `42`, and what is `missing` becomes ""."""
     rules = [(r"^(-?\d+)\.0+$", r"\1"), (any_of(missing), "")]
+    rules += [(r"([\pL\pM])\.$", r"\1")] * fold_case  # a full stop after a word
     rules += [(any_of(TRUE), TRUE[0]), (any_of(FALSE), FALSE[0])] * boolean
 
     def mend(values: tf.Tensor) -> tf.Tensor:

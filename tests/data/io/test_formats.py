@@ -46,6 +46,8 @@ SPELLINGS = {
     "comments.csv": "# Exported: today\n# By: shop, north\n" + CSV,
     "group_names.csv": "Item,,Buyer,,Result,More,Other,When,\n" + CSV,
     "totals.csv": CSV + f"Total,,{ROWS['AGE.years'].sum()},,,,,,\n",
+    "units.csv": CSV.replace("\n", "\n,$,years,,,,,,\n", 1),
+    "full_stops.csv": CSV.replace("green", "green.").replace("Zürich", "Zürich\0"),
     "sep_line.csv": "sep=;\n" + FLAT.to_csv(index=False, sep=";"),
     "trailing.csv": CSV.replace("\n", ",\n"),
     "reordered.csv": FLAT.iloc[:, ::-1].rename(columns=str.upper).to_csv(index=False),
