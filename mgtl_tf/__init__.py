@@ -1,11 +1,13 @@
 """Selective transfer learning: `train`, `load` and `compare` are the Python API."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from mgtl_tf.errors import DataWarning, UserError
 
 if TYPE_CHECKING:
-    from mgtl_tf.api import Run, compare, load, train
+    from mgtl_tf.api import compare, train
+    from mgtl_tf.runs.finished import Run, load
 
 __all__ = ["DataWarning", "Run", "UserError", "compare", "load", "train"]
 
@@ -17,6 +19,6 @@ def __getattr__(name: str) -> Any:
     from mgtl_tf import runtime
 
     runtime.start()
-    from mgtl_tf import api
-
-    return getattr(api, name)
+    # Scoring needs none of the methods, whose imports take seconds.
+    module = "mgtl_tf.runs.finished" if name in ("Run", "load") else "mgtl_tf.api"
+    return getattr(importlib.import_module(module), name)

@@ -1,4 +1,4 @@
-"""The Python API. The command line is a thin layer over it."""
+"""`train` and `compare` of the Python API. The command line is a thin layer over it."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -41,11 +41,6 @@ def train(
         gin.bind_parameter(f"{type(task).__name__}.encoder", encoder)
     folder = training.train(settings(), tables, connect(), quiet)
     return Run(folder.path) if folder else None
-
-
-def load(run_dir: str | Path, gin_files: Sequence[str] = (), gin_params: Sequence[str] = ()) -> Run:
-    """Opens a finished run."""
-    return Run(run_dir, gin_files, gin_params)
 
 
 def compare(

@@ -16,6 +16,7 @@ from collections.abc import Callable, Sequence
 
 from absl import app, flags
 
+import mgtl_tf
 from mgtl_tf import runtime
 from mgtl_tf.errors import DataWarning, UserError
 
@@ -66,13 +67,12 @@ def run_command(arguments: Sequence[str]) -> None:
     if is_scoring and not (FLAGS.run_dir and FLAGS.input and FLAGS.output):
         raise UserError(f"{command} needs --run_dir, --input and --output.")
     runtime.start()
-    from mgtl_tf import api
-    from mgtl_tf.runs.gpu_check import check_gpu
-
     if command == "check_gpu":
+        from mgtl_tf.runs.gpu_check import check_gpu
+
         check_gpu()
     elif is_scoring:
-        run = api.load(FLAGS.run_dir, FLAGS.gin_file, FLAGS.gin_param)
+        run = mgtl_tf.load(FLAGS.run_dir, FLAGS.gin_file, FLAGS.gin_param)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", DataWarning)
             if command == "predict":
@@ -83,7 +83,7 @@ def run_command(arguments: Sequence[str]) -> None:
             print(f"Warning: {warning.message}", file=sys.stderr)
         print(f"Wrote {written:,} rows to {FLAGS.output}")
     else:
-        getattr(api, command)(gin_files=FLAGS.gin_file, gin_params=FLAGS.gin_param, **given)
+        getattr(mgtl_tf, command)(gin_files=FLAGS.gin_file, gin_params=FLAGS.gin_param, **given)
 
 
 def run_politely(work: Callable[[], None]) -> None:

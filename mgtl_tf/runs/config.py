@@ -88,8 +88,10 @@ def override(
 ) -> None:
     """Binds a run's `stored` config, and in `scope` lets `files` and `params` win over it. Left to
     gin, a scoped binding would beat a later one with no scope."""
-    configure(files, params)
-    overrides, prefix = bindings(), "".join(f"{part}/" for part in scope)
+    overrides, prefix = {}, "".join(f"{part}/" for part in scope)
+    if files or params:  # only then are all the methods imported, which takes seconds
+        configure(files, params)
+        overrides = bindings()
     gin.clear_config()
     try:
         gin.parse_config(stored, skip_unknown=True)

@@ -2,6 +2,7 @@
 
 import fnmatch
 import warnings
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -97,6 +98,11 @@ class Run:
             raise UserError(f"The output {path} is the run's training data. Choose another name.")
         if any(whole.is_relative_to(entry.resolve()) for entry in self._folder.entries):
             raise UserError(f"The output {path} is part of the run. Choose another name.")
+
+
+def load(run_dir: str | Path, gin_files: Sequence[str] = (), gin_params: Sequence[str] = ()) -> Run:
+    """Opens a finished run."""
+    return Run(run_dir, gin_files, gin_params)
 
 
 def _matches(path: Path, pattern: Path) -> bool:

@@ -19,7 +19,8 @@ from mgtl_tf.errors import UserError
 from mgtl_tf.serving.scoring import Scored
 
 # What a spreadsheet would run as a formula, unless it is a number or a lone sign.
-FORMULA = r"^([\t\r]|\s*[-=+@＝＋－＠])"
+SIGNS = "-=+@＝＋－＠"
+FORMULA = rf"^([\t\r]|\s*[{SIGNS}])"
 HARMLESS = (
     r"(?i)^\s*[-+](\p{Sc}?[\d.,]*(\d[.,]?e[-+]?\d+)? ?[\p{Sc}%]?"
     r"|\d{1,3}([ '\x{a0}]\d{3})+[\d.,]*|inf|infinity)\s*$"
@@ -106,7 +107,8 @@ def _for_csv(chunk: Chunk) -> Chunk:
 def _defused(text: pa.Array) -> pa.Array:
     """A leading apostrophe makes a spreadsheet keep the cell as text."""
     text = text.cast(pa.string())
-    if (is_formula := cells.matches(text, FORMULA)).any():
-        is_formula &= ~cells.matches(text, HARMLESS)
-        return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
-    return text
+    if not (is_formula := cells.may_start_with(text, SIGNS)).any():
+        return text
+    suspects = text.filter(is_formula)
+    is_formula[is_formula] = cells.matches(suspects, FORMULA) & ~cells.matches(suspects, HARMLESS)
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)

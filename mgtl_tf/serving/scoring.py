@@ -22,7 +22,7 @@ from mgtl_tf.serving import forms
 from mgtl_tf.threads import map_ahead
 
 DESCRIPTION = "assets.extra/signature.json"
-BATCH_ROWS = 4096
+BATCH_ROWS = 8192
 
 
 class Scored(NamedTuple):

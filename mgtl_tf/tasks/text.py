@@ -71,7 +71,9 @@ class Text(Task):
     def fit_encoder(
         self, columns: Sequence[Column], sample: Sample, earlier: Encoder | None
     ) -> Encoder:
-        counts = sum(map(sample.counts, columns), Counter[str]())
+        counts = Counter[str]()
+        for words, times in map(sample.counts, columns):
+            counts.update(dict(zip(words.to_pylist(), times.tolist(), strict=True)))
         path = Path(self.word_vectors).expanduser() if self.word_vectors else download_glove()
         known = read_vectors(path, counts, self.commonest_words)
         old = earlier.lookups[0] if earlier else Words("", [], self.hash_buckets)

@@ -17,6 +17,7 @@ from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema import sample, spelling
 from mgtl_tf.data.schema.cells import MISSING
 from mgtl_tf.data.schema.column import PADDING, Column
+from mgtl_tf.data.schema.strings import Lists
 from mgtl_tf.serving import forms
 from mgtl_tf.threads import map_ahead
 from tests.helpers import clicks, prepared
@@ -34,7 +35,8 @@ def test_a_file_and_a_server_give_a_list_its_last_items(lists):
     sent = [[item or "" for item in row or ()] + [""] * (7 - len(row or ())) for row in lists]
     received = forms.from_tensor(column, tf.constant(sent, tf.string, (len(lists), 7)))
     for raw in (read, received, forms.from_tensor(column, forms.to_tensor(column, read))):
-        found = field.ids({"x": column.clean(raw)}).numpy().tolist()
+        clean = column.clean(raw)
+        found = field.ids({"x": Lists(clean, clean.splits[1:])}).numpy().tolist()
         assert found == [ids + [PAD] * (3 - len(ids)) for ids in kept]
 
 

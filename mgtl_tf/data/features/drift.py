@@ -14,6 +14,7 @@ from mgtl_tf.data.schema.dates import YEAR
 
 NEARLY_ALL, MOST = 0.9, 0.5
 FEWEST_ROWS = 5  # under which a few new users or empty cells are chance
+TALLIED_ROWS = 5_000  # of a chunk, evenly spaced
 TAIL = 0.01  # of a number's rows, at either end, that its usual range leaves out
 
 
@@ -48,16 +49,18 @@ class Usual:
 
     def tally(self, ids: np.ndarray, raw: Any) -> np.ndarray:
         """Rows, those that are missing; values, those that are unseen, and those out of range."""
-        own = ids[:, slice(*self.slots)] - self.missing_id
+        step = 1 + len(ids) // TALLIED_ROWS
+        own = ids[::step, slice(*self.slots)] - self.missing_id
         present = own > 0
         far = np.zeros(0, bool)
         if self.is_vector:
             far = (own == 1) | (own == 2 * MIDDLE_LEVEL - 1)
         elif raw is not None and self.low is not None:
-            far = present[:, 0] & ((raw.numpy() < self.low) | (raw.numpy() > self.high))
+            numbers = raw.numpy()[::step]
+            far = present[:, 0] & ((numbers < self.low) | (numbers > self.high))
         values, known = np.count_nonzero(present), np.count_nonzero(own > self.unseen_ids)
-        return np.array(
-            [len(ids), np.count_nonzero(~present.any(1)), values, values - known, far.sum()]
+        return step * np.array(
+            [len(own), np.count_nonzero(~present.any(1)), values, values - known, far.sum()]
         )
 
     def differences(self, tally: np.ndarray) -> Iterator[str]:

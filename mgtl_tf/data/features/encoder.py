@@ -26,6 +26,7 @@ from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema.column import Column, Raw
 from mgtl_tf.data.schema.lists import without_repeated_start
+from mgtl_tf.data.schema.strings import Lists
 
 FIELDS = {
     kind.__name__: kind for kind in (Buckets, Category, Clock, Dates, Items, Match, Vector, Words)
@@ -66,8 +67,12 @@ class Encoder:
 
     def encode(self, clean: Clean) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """Ids of shape [rows, slots], and by column the number of rows that did not fit."""
-        lists = [column.name for column in self.columns if column.kind == "list"]
-        clean = {**clean, **{name: without_repeated_start(clean[name]) for name in lists}}
+        clean = dict(clean)
+        for name, kind in ((column.name, column.kind) for column in self.columns):
+            if kind == "list":
+                clean[name] = without_repeated_start(clean[name])
+            elif kind == "text":
+                clean[name] = Lists(clean[name], clean[name].splits[1:])
         ids = tf.concat([field.ids(clean) for field in self.fields], 1)
         cut = {
             field.column: tf.math.count_nonzero(clean[field.column].lengths > field.slots)

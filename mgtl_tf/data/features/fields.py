@@ -13,7 +13,7 @@ import tensorflow as tf
 from mgtl_tf.data.features.layout import LEVELS_PER_DEVIATION, MIDDLE_LEVEL
 from mgtl_tf.data.schema.spelling import fingerprints
 
-Clean = Mapping[str, Any]  # by column, what `Column.clean` gives
+Clean = Mapping[str, Any]  # by column: what `Column.clean` gives; lists and text as `Lists`
 PAD = -1
 ANONYMOUS_ROWS = 20  # a value that fewer rows share may be one person's, and is never shown
 

@@ -3,13 +3,14 @@
 import itertools
 import unicodedata
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import gin
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 
 from mgtl_tf.bounds import Count
@@ -27,12 +28,30 @@ from mgtl_tf.data.features.fields import (
     Words,
 )
 from mgtl_tf.data.schema.column import Column
-from mgtl_tf.data.schema.row_keys import cell_keys
+from mgtl_tf.data.schema.row_keys import cell_keys, is_constant
 from mgtl_tf.data.schema.spelling import decomposed, fingerprints
 from mgtl_tf.data.schema.strings import Strings
 
 Lookup = TypeVar("Lookup", bound=Category)
+MATCHED_VALUES = 200_000  # the commonest of each column, by which two are compared
 REPEATED_SHARE = 0.02  # of the rows; with fewer that share their value, a column is of unique ids
+
+
+class Counts(NamedTuple):
+    """A column's values, the commonest first, and how often each occurs."""
+
+    values: pa.Array
+    times: np.ndarray
+
+    @property
+    def singles(self) -> int:
+        return int(np.sum(self.times == 1))
+
+    def frequent(self, column: Column) -> pa.Array:
+        """Those worth an id. One seen once is not, if it is a word or if most of them are."""
+        if column.kind == "text" or self.singles > self.times.sum() / 2:
+            return self.values[: len(self.values) - self.singles]
+        return self.values
 
 
 @dataclass
@@ -41,7 +60,7 @@ class Sample:
 
     parts: Sequence[tuple[Clean, np.ndarray]]
     share: float  # of all training rows
-    _counts: dict[str, Counter[str]] = field(default_factory=dict)
+    _counts: dict[str, Counts] = field(default_factory=dict)
 
     def values(self, column: Column) -> list[Any]:
         """From the chunks that have the column."""
@@ -49,12 +68,11 @@ class Sample:
             _take(clean[column.name], rows) for clean, rows in self.parts if column.name in clean
         ]
 
-    def counts(self, column: Column) -> Counter[str]:
-        """How often each value occurs."""
+    def counts(self, column: Column) -> Counts:
         if column.name not in self._counts:
             values = self.values(column)
             if column.kind == "list":
-                values = [lists.at_most(column.max_items, last=True) for lists in values]
+                values = [lists.last(column.max_items) for lists in values]
             self._counts[column.name] = _count((v.distinct, v.places.numpy()) for v in values)
         return self._counts[column.name]
 
@@ -71,7 +89,7 @@ class Sample:
             counts = self.counts(column)
         else:
             counts = _count(map(once_a_row, self.values(column)))
-        return {value for value, rows in counts.items() if rows >= ANONYMOUS_ROWS}
+        return set(counts.values.filter(counts.times >= ANONYMOUS_ROWS).to_pylist())
 
 
 def _take(values: Any, rows: np.ndarray) -> Any:
@@ -83,15 +101,28 @@ def _take(values: Any, rows: np.ndarray) -> Any:
     return kept._replace(splits=tf.gather(kept.splits, np.r_[0, 1 + np.flatnonzero(rows)]))
 
 
-def _count(parts: Iterable[tuple[tf.Tensor, np.ndarray]]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for distinct, places in parts:
-        repeats = np.bincount(places, minlength=len(distinct)).tolist()
-        for value, count in zip(distinct.numpy(), repeats, strict=True):
-            if count:
-                counts[unicodedata.normalize("NFC", value.decode())] += count
-    del counts[""]
-    return counts
+def _count(parts: Iterable[tuple[tf.Tensor, np.ndarray]]) -> Counts:
+    """From distinct values and places among them."""
+    tables = [
+        pa.table(
+            {
+                "value": pa.array(text.numpy(), pa.large_string()),
+                "n": np.bincount(at, minlength=len(text)),
+            }
+        )
+        for text, at in parts
+    ]
+    table = pa.concat_tables(tables).filter((pc.field("n") > 0) & (pc.field("value") != ""))
+    table = table.group_by("value", use_threads=False).aggregate([("n", "sum")])
+    # Composed again, as files of word vectors have them and as the report should show them.
+    values = table["value"].combine_chunks()
+    accented = pc.invert(pc.string_is_ascii(values))
+    composed = [unicodedata.normalize("NFC", one) for one in values.filter(accented).to_pylist()]
+    values = pc.replace_with_mask(values, accented, pa.array(composed, values.type))
+    table = table.set_column(0, "value", values).sort_by(
+        [("n_sum", "descending"), ("value", "ascending")]
+    )
+    return Counts(table["value"].combine_chunks(), table["n_sum"].to_numpy())
 
 
 def keys_of(values: Sequence[str]) -> list[int]:
@@ -110,8 +141,8 @@ def with_values(field: Lookup, values: Sequence[str], common: set[str], most: in
 def emptiness(column: Column, sample: Sample) -> str | None:
     """Why the column can teach nothing, if that is so."""
     keys = np.concatenate([cell_keys(_as_tensor(values)) for values in sample.values(column)])
-    if np.all(keys == keys[0]):
-        return "constant" if keys[0] else "empty"
+    if is_constant(keys):
+        return "constant" if np.count_nonzero(keys) > len(keys) / 2 else "empty"
     # Whether an id is there at all may tell something.
     if column.kind == "category" and keys.all() and len(keys) > 50:
         repeated = 1 - len(np.unique(keys)) / len(keys)
@@ -128,22 +159,17 @@ def matches(columns: Sequence[Column], sample: Sample, most: int = 8) -> list[Ma
     if not (lists := [column for column in columns if column.kind == "list"]):
         return []
     categories = [column for column in columns if column.kind == "category"]
-    values = {c.name: set(map(str.lower, _frequent(sample.counts(c)))) for c in lists + categories}
+    values = {
+        c.name: pc.unique(pc.utf8_lower(sample.counts(c).frequent(c)[:MATCHED_VALUES]))
+        for c in lists + categories
+    }
     found = []
     for items, ids in itertools.product(lists, categories):
         listed, own = values[items.name], values[ids.name]
-        if (overlap := len(listed & own) / max(len(listed | own), 1)) > 0.3:
+        both = pc.is_in(own, listed).true_count
+        if (overlap := both / max(len(listed) + len(own) - both, 1)) > 0.3:
             found.append((overlap, Match(ids.name, items.name, items.max_items)))
     return [match for _, match in sorted(found, key=lambda pair: -pair[0])[:most]]
-
-
-def _frequent(counts: Counter[str], least: int = 1) -> list[str]:
-    """The values that are worth an id, the commonest first."""
-    # A value seen once is worth one, unless that is all the column holds.
-    if sum(count == 1 for count in counts.values()) > counts.total() / 2:
-        least = 2
-    ranked = sorted(sorted(counts), key=counts.__getitem__, reverse=True)  # ties stay in order
-    return [value for value in ranked if counts[value] >= least]
 
 
 @gin.configurable
@@ -175,20 +201,22 @@ class Vocabulary:
         """An earlier run's field, with the values that are new since."""
         if not isinstance(field, Category):
             return field
-        values = _frequent(sample.counts(column), least=1 + (column.kind == "text"))
+        values = sample.counts(column).frequent(column)[: self.max_exact].to_pylist()
         return with_values(field, values, sample.common(column), self.max_exact)
 
     def _lookup(self, column: Column, sample: Sample) -> Field:
         counts = sample.counts(column)
-        frequent = _frequent(counts, least=1 + (column.kind == "text"))
+        frequent = counts.frequent(column)
         # Values seen once in the sample estimate how many more the other rows hold.
-        unsampled = round(sum(count == 1 for count in counts.values()) * (1 / sample.share - 1))
+        unsampled = round(counts.singles * (1 / sample.share - 1))
         left_out = max(len(frequent) - self.max_exact, 0) + unsampled
         empty = Category(column.name, [], min(max(left_out, 1), self.max_hashed))
         if column.kind != "category":
             kind = Items if column.kind == "list" else Words
             empty = kind(column.name, [], empty.hash_buckets, column.max_items)
-        return with_values(empty, frequent[: self.max_exact], sample.common(column), self.max_exact)
+        return with_values(
+            empty, frequent[: self.max_exact].to_pylist(), sample.common(column), self.max_exact
+        )
 
     def _edges(self, values: np.ndarray) -> list[float]:
         values = values[np.isfinite(values)]

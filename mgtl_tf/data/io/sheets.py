@@ -48,7 +48,7 @@ def find_header(rows: Sequence[Sequence[str]]) -> int:
 
 
 def has_units(body: Sequence[Sequence[str]]) -> bool:
-    """Whether the first row below the header has only `kg` and the like, above columns of numbers."""
+    """Whether the row below the header has only `kg` and the like, above columns of numbers."""
     first, *others = body or [()]
     filled = {place: cell.strip() for place, cell in enumerate(first) if cell.strip(" -")}
 

@@ -129,6 +129,13 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
+def may_start_with(text: pa.Array, marks: str) -> np.ndarray:
+    """The cells whose first byte is a space's or one of `marks`'. It spares the rest a pattern."""
+    firsts = pa.array([mark.encode()[:1] for mark in marks + " \t\r\n"])
+    found = pc.is_in(pc.binary_slice(text.cast(pa.binary()), 0, 1), firsts)
+    return found.to_numpy(zero_copy_only=False)
+
+
 def as_floats(values: pa.Array) -> np.ndarray | None:
     """With NaN for missing. None if some cell is text that is not a plain number."""
     try:

@@ -111,9 +111,7 @@ class Column:
             return raw
         spell = spelling.category_spelling(self.fold_case, missing, self.boolean)
         values = raw._replace(distinct=spell(raw.distinct))
-        if self.kind == "list":
-            return values.only(tf.gather(values.distinct != "", values.places))
-        return values
+        return values.without_empty() if self.kind == "list" else values
 
     def parse(self, text: tf.Tensor) -> Readings:
         """In the graph: a number's or a timestamp's cells from text."""
@@ -129,6 +127,8 @@ class Column:
         values = cells.single(values)
         if not cells.is_text(values.type) and (typed := cells.as_floats(values)) is not None:
             return typed
+        if cells.is_text(values.type) and (plain := numbers.read_plain(values)) is not None:
+            return plain
         if (plain := numbers.read_plain(text := cells.present(values))) is not None:
             return plain
         signs = pc.unique(pc.extract_regex(text, r"(?P<sign>\p{Sc})").drop_null().field(0))

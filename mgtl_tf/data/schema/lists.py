@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from mgtl_tf.data.schema import cells
 from mgtl_tf.data.schema.spelling import changed_where, on_strings, rewritten
-from mgtl_tf.data.schema.strings import Strings
+from mgtl_tf.data.schema.strings import Lists, Strings
 
 BRACKETED = r"(?s)^\s*(\[.*\]|\{[^:]*\})\s*$"
 BREAK = "\x1f"  # stands between items while a cell is rewritten
@@ -69,7 +69,7 @@ def read_lists(values: pa.Array, separator: str | None, wrapped: bool = False) -
         items, splits = values.flatten(), np.r_[0, np.cumsum(cells.list_lengths(values))]
     if not cells.is_list(values.type) or wrapped and cells.is_text(items.type):
         text = cells.as_text(items)
-        if cells.matches(text, r"^\s*[\[{]").any():
+        if cells.may_start_with(text, "[{").any():
             lists = Strings.of_lists(splitter(separator or "|")(cells.as_tensor(text)))
             lists = lists._replace(splits=tf.gather(lists.splits, splits))
             cells.check_list_length(lists.lengths.numpy().max(initial=0))
@@ -80,14 +80,23 @@ def read_lists(values: pa.Array, separator: str | None, wrapped: bool = False) -
     return Strings(cells.as_tensor(distinct), tf.constant(places), tf.constant(splits, tf.int32))
 
 
-def without_repeated_start(lists: Strings) -> Strings:
+def without_repeated_start(lists: Strings) -> Lists:
     """Drops the copies of a list's first item from its end. TF Serving pads a request with its
     own first item, so the copies must not count, in training either."""
-    place, rows = tf.range(tf.size(lists.places)), lists.rows
-    start = tf.gather(lists.splits, rows)
-    differs = lists.places != tf.gather(lists.places, start)
-    last = tf.math.segment_max(tf.where(differs, place, start), rows)
-    return lists.only(place <= tf.gather(last, rows))
+
+    def ending_so(rows: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+        first, last = tf.gather(lists.splits, rows), tf.gather(ends, rows) - 1
+        long = tf.where(last > first)[:, 0]
+        items = (tf.gather(lists.places, tf.gather(place, long)) for place in (first, last))
+        return tf.gather(rows, tf.gather(long, tf.where(tf.equal(*items))[:, 0]))
+
+    def shorten(rows: tf.Tensor, ends: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        ends = tf.tensor_scatter_nd_sub(ends, rows[:, None], tf.ones_like(rows))
+        return ending_so(rows, ends), ends
+
+    ends = lists.splits[1:]
+    start = ending_so(tf.range(tf.size(ends)), ends), ends
+    return Lists(lists, tf.while_loop(lambda rows, _: tf.size(rows) > 0, shorten, start)[1])
 
 
 def vector_items(values: pa.Array) -> tuple[np.ndarray | None, np.ndarray]:

@@ -84,9 +84,15 @@ def alike_by_chance(keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return (counts > MOST_COPIES)[pattern]
 
 
+def is_constant(keys: np.ndarray) -> bool:
+    """A remark in one row of many changes nothing."""
+    commonest = np.sort(keys[:3])[len(keys[:3]) // 2]
+    return bool(np.count_nonzero(keys != commonest) <= (len(keys) > 50))
+
+
 def telling(columns: Sequence[Column], chunks: Sequence[Chunk], keys: CellKeys) -> list[str]:
     """The columns that tell rows apart: not constants, and not row numbers, which change."""
-    varied = [column for column in columns if np.any(keys[column.name] != keys[column.name][0])]
+    varied = [column for column in columns if not is_constant(keys[column.name])]
     return [c.name for c in varied if not _numbers_rows(c, chunks, keys)] or [
         c.name for c in varied
     ]

@@ -51,16 +51,38 @@ class Strings(NamedTuple):
         places = tf.gather(self.places, tf.where(kept)[:, 0])
         return Strings(self.distinct, places, tf.gather(before, self.splits))
 
-    def at_most(self, count: int, last: bool) -> "Strings":
-        """Each row's first `count` items, or its `last`."""
-        place = tf.range(tf.size(self.places))
-        if last:
-            return self.only(place >= tf.gather(self.splits[1:], self.rows) - count)
-        return self.only(place < tf.gather(self.splits, self.rows) + count)
+    def without_empty(self) -> "Strings":
+        is_filled = self.distinct != ""
+        return tf.cond(
+            tf.reduce_all(is_filled),
+            lambda: self,
+            lambda: self.only(tf.gather(is_filled, self.places)),
+        )
+
+    def last(self, count: int) -> "Strings":
+        """Each row's last `count` items."""
+        return self.only(
+            tf.range(tf.size(self.places)) >= tf.gather(self.splits[1:], self.rows) - count
+        )
+
+
+class Lists(NamedTuple):
+    """Row r's items stop at `ends[r]`. Shortening lists so moves none of their items."""
+
+    strings: Strings
+    ends: tf.Tensor
+
+    @property
+    def distinct(self) -> tf.Tensor:
+        return self.strings.distinct
+
+    @property
+    def lengths(self) -> tf.Tensor:
+        return self.ends - self.strings.splits[:-1]
 
     def padded(self, per_value: tf.Tensor, slots: int, pad: int, last: bool = False) -> tf.Tensor:
         """[rows, slots] of each item's entry in `per_value`: a row's first items, or its `last`."""
-        starts, ends = self.splits[:-1], self.splits[1:]
+        starts, ends = self.strings.splits[:-1], self.ends
         items = (tf.maximum(starts, ends - slots) if last else starts)[:, None] + tf.range(slots)
-        values = tf.pad(tf.gather(per_value, self.places), [[1, 0]], constant_values=pad)
+        values = tf.pad(tf.gather(per_value, self.strings.places), [[1, 0]], constant_values=pad)
         return tf.gather(values, (items + 1) * tf.cast(items < ends[:, None], tf.int32))
