@@ -66,7 +66,8 @@ def run_command(arguments: Sequence[str]) -> None:
     is_scoring = command in ("predict", "select")
     if is_scoring and not (FLAGS.run_dir and FLAGS.input and FLAGS.output):
         raise UserError(f"{command} needs --run_dir, --input and --output.")
-    runtime.start()
+    with runtime.no_garbage_collection():
+        runtime.start()
     if command == "check_gpu":
         from mgtl_tf.runs.gpu_check import check_gpu
 

@@ -1,7 +1,9 @@
 """Process set-up that has to precede TensorFlow's import."""
 
+import atexit
 import contextlib
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -31,6 +33,19 @@ def start() -> None:
     if is_quiet:
         tf.get_logger().setLevel(logging.ERROR)
         absl.logging.set_verbosity(absl.logging.ERROR)
+
+
+@contextlib.contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """For the command line's imports. They make a million objects that live to the end, which
+    Python would otherwise search again and again for cycles, and once more on exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.freeze)
 
 
 def _keep_freed_memory() -> None:

@@ -102,6 +102,7 @@ def _check(holds: tf.Tensor, message: str) -> None:
     tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=[tf.constant(message)])
 
 
+@tf.function(input_signature=[tf.TensorSpec([None, None], tf.string)], autograph=False)
 def _from_padded(sent: tf.Tensor) -> Strings:
     """From [rows, items], less the padding that TF Serving adds when it batches requests.
 

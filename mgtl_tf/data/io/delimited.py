@@ -3,8 +3,9 @@
 import codecs
 import csv
 import io
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import IO, Annotated, Any
 
@@ -16,6 +17,7 @@ from pydantic import Field
 
 from mgtl_tf.bounds import Whole
 from mgtl_tf.data.io import quotes, sheets
+from mgtl_tf.data.io.bundles import Bundle, bundled
 from mgtl_tf.data.io.streams import DataFile, read_lines
 from mgtl_tf.data.io.tables import MAX_ROW_BYTES, UNTYPED, check_width, in_chunks
 from mgtl_tf.errors import UserError
@@ -48,6 +50,20 @@ class Csv:
             raise UserError(f"Csv.encoding is {self.encoding!r}, which is no encoding.") from None
 
     def read(self, files: Sequence[DataFile]) -> Iterator[tuple[DataFile, pa.Table]]:
+        is_plain = self.skip_rows is None and not self.column_names
+        sources = bundled(files, with_header=True) if is_plain else files
+        for is_bundle, run in itertools.groupby(sources, lambda file: isinstance(file, Bundle)):
+            yield from (self._read_bundles if is_bundle else self._read_each)(run)
+
+    def _read_bundles(self, bundles: Iterable[Any]) -> Iterator[tuple[DataFile, pa.Table]]:
+        for bundle in bundles:
+            try:
+                tables = list(self._read_each([bundle]))
+            except UserError:  # read again, to name the file and its line
+                tables = list(self._read_each(bundle.parts))
+            yield from tables
+
+    def _read_each(self, files: Iterable[DataFile]) -> Iterator[tuple[DataFile, pa.Table]]:
         parser = None
         for file in files:
             with file.open_text(self.encoding) as stream:

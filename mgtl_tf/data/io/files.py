@@ -12,6 +12,7 @@ from typing import Literal, get_args
 import gin
 import pyarrow as pa
 
+from mgtl_tf.data.io.bundles import AND_MORE, MANY_FILES
 from mgtl_tf.data.io.columnar import read_feather, read_parquet
 from mgtl_tf.data.io.delimited import Csv
 from mgtl_tf.data.io.excel import read_excel
@@ -36,7 +37,7 @@ SUFFIXES = {
 }
 SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "feather", b"PK\x03\x04": "excel"}
 UNEVEN_SHARES = 1.1  # the most by which one worker's bytes may exceed another's
-MANY_FILES = 32  # from which small ones share a chunk, and a message names a range of them
+PLAIN = {".csv": "delimited", ".jsonl": "json", ".parquet": "parquet"}
 
 
 @gin.configurable
@@ -95,7 +96,10 @@ class Files(Table):
         """Of the files that are not empty."""
         formats = {}
         for file in self._all_files:
-            if self._stamps[file.path][0]:
+            size = self._stamps[file.path][0]
+            if len(self._all_files) > MANY_FILES and size > 64 and file.path.suffix in PLAIN:
+                formats[str(file)] = self.format or PLAIN[file.path.suffix]  # spares opening it
+            elif size:
                 with file.open() as stream:
                     head = stream.read(256)
                 if head.strip():
@@ -169,7 +173,7 @@ def _merged(parts: Iterable[tuple[str, pa.Table]]) -> Iterator[tuple[str, pa.Tab
 
     def joined() -> tuple[str, pa.Table]:
         first, last = held[0][0], held[-1][0]
-        origin = first if first == last else f"the files from {first} to {last}"
+        origin = first if first == last else f"{first.removesuffix(AND_MORE)}{AND_MORE}"
         return origin, pa.concat_tables(table for _, table in held).combine_chunks()
 
     for origin, table in parts:

@@ -40,14 +40,18 @@ def _search(path: Path) -> Iterator[DataFile]:
         root = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), path.parts))
         matches = list(map(Path, sorted(glob.glob(str(path), recursive=True))))
     inside = (sorted(match.rglob("*")) if match.is_dir() else [match] for match in matches)
-    listed_in = functools.cache(_listed_files)
+
+    @functools.cache
+    def listed_for(folder: Path) -> dict[Path, Partition] | None:
+        listed = _listed_files(folder)
+        return listed_for(folder.parent) if listed is None and folder.parents else listed
+
     for file in dict.fromkeys(filter(Path.is_file, itertools.chain.from_iterable(inside))):
         if _is_data(relative := file.relative_to(root)):
             partition, whole = _partition(relative), file.absolute()
-            table = next((one for one in whole.parents if listed_in(one) is not None), None)
-            if table is None:
+            if (listed := listed_for(whole.parent)) is None:
                 yield DataFile(file, partition=partition)
-            elif (listed := listed_in(table) or {}).get(whole) is not None:
+            elif whole in listed:
                 yield DataFile(file, partition={**partition, **listed[whole]})
 
 

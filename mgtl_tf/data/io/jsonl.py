@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from mgtl_tf.data.io.bundles import bundled
 from mgtl_tf.data.io.streams import BLOCK_BYTES, DataFile, read_lines
 from mgtl_tf.data.io.tables import (
     CHUNK_BYTES,
@@ -80,7 +81,7 @@ class JsonReader:
             yield from ((file, part) for part in in_chunks(marked(table, UNTYPED)))
 
     def _blocks(self, files: Sequence[DataFile]) -> Iterator[tuple[DataFile, bytes]]:
-        for file in files:
+        for file in bundled(files, with_header=False):
             with file.open_text(self.encoding) as stream:
                 if re.match(rb"\s*\{.*\}\s*\n\s*(\{|\Z)|\{[^\n]{4096}", stream.peek(8192)):
                     blocks = iter(lambda: read_lines(file, stream), b"")  # noqa: B023

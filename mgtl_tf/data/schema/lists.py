@@ -80,6 +80,7 @@ def read_lists(values: pa.Array, separator: str | None, wrapped: bool = False) -
     return Strings(cells.as_tensor(distinct), tf.constant(places), tf.constant(splits, tf.int32))
 
 
+@tf.function(input_signature=[Strings.spec()], autograph=False)
 def without_repeated_start(lists: Strings) -> Lists:
     """Drops the copies of a list's first item from its end. TF Serving pads a request with its
     own first item, so the copies must not count, in training either."""

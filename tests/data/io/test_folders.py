@@ -103,6 +103,19 @@ def test_small_files_share_chunks_and_keep_their_order():
     assert chunk.column("n").to_pylist() == list(map(str, range(200)))
 
 
+def test_among_small_files_an_odd_one_is_read_and_a_bad_one_is_named():
+    for n in range(50):
+        put(f"log/{n:02}.csv", b"name,m\nx,2")
+        put(f"json/{n:02}.jsonl", b'{"n": %d}' % n)
+    put("log/10.csv", b"m;name\n2;x\n")
+    put("log/20.csv", b"name,m\nx,2\nx,2\nTotal,4\n")
+    assert cells_of("log") == [{"name": "x", "m": "2"}] * 51
+    assert cells_of("json") == [{"n": n} for n in range(50)]
+    put("log/30.csv", b"name,m\nx,2\nx,2,3\n")
+    with pytest.raises(UserError, match="30.csv, line 3"):
+        cells_of("log")
+
+
 def test_a_file_that_changes_while_it_is_read_is_an_error():
     put("a.csv", b"n,m\n1,2\n3,4\n")
     files = Files("a.csv")
