@@ -25,6 +25,7 @@ from mgtl_tf.errors import UserError
 # Parsed after each block. If it does not come back as a row, the block ends inside quotes.
 END = "\x1d"
 SPARSE_LINE = re.compile(r"[-+]?[\d.]+( qid:\d+)?(\s+\d+:(\d+:)?[-+.\de]+)+\s*")
+LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\r|\n)")
 NOTE = re.compile(r"# |```")
 csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_ROW_BYTES))
 
@@ -76,9 +77,11 @@ class Csv:
 
     def _parser(self, file: DataFile, block: bytes) -> "_Parser":
         skipped = self.skip_rows or 0
-        lines = block.split(b"\n", skipped + sheets.HEAD_ROWS)[:-1]
-        head = [line.decode() + "\n" for line in lines[skipped:]]
-        if not (written := [line for line in head if line.strip(" \t\r\n,;")]):
+        lines = [
+            line[0] for line in itertools.islice(LINE.finditer(block), skipped + sheets.HEAD_ROWS)
+        ]
+        head = [line.decode() for line in lines[skipped:]]
+        if not (written := [line for line in head if re.search(r"[^\s,;|\"']", line)]):
             raise UserError(f"{file} is empty.")
         if all(SPARSE_LINE.fullmatch(line) for line in written[:5]):
             raise UserError(
@@ -87,15 +90,15 @@ class Csv:
             )
         if hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE):  # Excel's
             head[0] = "\n"
+            if len(written) == 1:
+                raise UserError(f"{file} is empty.")
         delimiter = self.delimiter or (hint[1] if hint else _delimiter(file, written))
         parser = _Parser(self, delimiter, self.column_names or (), b"", False)
         header_lines = 0
         if not self.column_names:
             parser, header_lines = parser.with_header(head)
         check_width(str(file), len(parser.names))
-        return replace(
-            parser, top=b"".join(line + b"\n" for line in lines[: skipped + header_lines])
-        )
+        return replace(parser, top=b"".join(lines[: skipped + header_lines]))
 
 
 def _delimiter(file: DataFile, lines: Sequence[str]) -> str:

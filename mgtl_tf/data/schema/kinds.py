@@ -19,7 +19,8 @@ ID_NAME = re.compile(
 )
 VERSION_NAME = re.compile(r"(^|[^a-z])(version|ver)(_\w+)?$")
 DATE_NAME = re.compile(
-    r"(^|[^a-z])((birth|join)?(date|day)(time)?|dt|ds|dob|created|born)([^a-z]|$)"
+    r"(^|[^a-z])(birth|join)?date(time)?([^a-z]|$)|(?<!per)_(day|dt)$"
+    r"|^(day|birthday|dt|ds|dob|born|created|updated)(_at|_on)?$"
 )
 TIME_NAME = re.compile(rf"time|date|stamp|epoch|(^|_)ts$|_at$|{DATE_NAME.pattern}")
 BY_SUFFIX: dict[str, Kind] = {"token": "category", "token_seq": "list"}

@@ -225,6 +225,7 @@ def test_a_brand_named_total_is_a_row():
     ("name", "content", "message"),
     [
         ("a.csv", b"", "a.csv is empty"),
+        ("a.csv", b'"\r', "a.csv is empty"),
         ("a.csv", CSV + "red,12", "line 122: 2 cells.*cut short"),
         ("a.csv", b"x,X,label\n1,2,0\n", "two columns named"),
         ("a.csv", b"x,label\nEspa\xf1a,0\n", "could be in .*Csv.encoding"),

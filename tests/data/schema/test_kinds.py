@@ -41,6 +41,7 @@ def epoch(times):
         ("price", some("$1,186.29", "$5.00"), "number"),
         ("mass", [f"{n} kg" for n in range(300)], "number"),
         ("time_ms", RNG.integers(20_000, 50_000, 300), "number"),
+        ("steps_per_day", RNG.integers(20_000, 50_000, 300), "number"),
         ("tags", some("['a', 'b']", "c", "[]"), "list"),
         ("title", some("The Good Place", "A Bad Day Out"), "category"),
         (
