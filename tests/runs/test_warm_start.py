@@ -25,9 +25,9 @@ def next_week(earlier, tmp_path, params=(), **tables):
 def test_no_row_that_the_earlier_run_trained_on_is_held_out(shop, tmp_path, params):
     first, _ = next_week(None, tmp_path, target=TARGET)
     untrained = len(first.validation.ids) + len(first.test.ids)
-    hours = first.encoder.read(next(api.inputs(TARGET, TARGET).target.chunks()))
+    encoded = first.encoder.read(next(api.inputs(TARGET, TARGET).target.chunks()))
     trained = {tuple(ids) for ids in first.target.sample(800).ids.tolist()}
-    trained = set(TARGET.seen[[tuple(ids) in trained for ids in hours.tolist()]].dropna())
+    trained = set(TARGET.seen[[tuple(ids) in trained for ids in encoded.tolist()]].dropna())
     assert len(trained) > 0.95 * (800 - untrained)
 
     grown = pd.concat([TARGET, shop_rows(150, 2), SOURCE[:300]]).sample(frac=1, random_state=0)

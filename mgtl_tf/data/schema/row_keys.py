@@ -90,7 +90,7 @@ def is_constant(keys: np.ndarray) -> bool:
     return bool(np.count_nonzero(keys != commonest) <= (len(keys) > 50))
 
 
-def telling(columns: Sequence[Column], chunks: Sequence[Chunk], keys: CellKeys) -> list[str]:
+def identifying(columns: Sequence[Column], chunks: Sequence[Chunk], keys: CellKeys) -> list[str]:
     """The columns that tell rows apart: not constants, and not row numbers, which change."""
     varied = [column for column in columns if not is_constant(keys[column.name])]
     return [c.name for c in varied if not _numbers_rows(c, chunks, keys)] or [

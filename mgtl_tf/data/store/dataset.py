@@ -110,16 +110,8 @@ def prepare(
     reader = Reader(cleaner, _fit_encoder(task, target, sources, rules), labels)
     data = _encode(reader, target, sources, target.record(rules.trained), folder, workers)
 
-    names = {
-        chunk.spelling(name)
-        for one in drawn
-        for chunk in one.chunks
-        for name in drawn[0].chunks[0].names
-    }
-    others = (
-        name for one in sources for chunk in one.drawn.chunks for name in chunk.names.values()
-    )
-    data.source_only = [name for name in dict.fromkeys(others) if name not in names]
+    names = (name for one in sources for chunk in one.drawn.chunks for name in chunk.names.values())
+    data.source_only = [name for name in dict.fromkeys(names) if name not in drawn[0].chunks[0]]
     return data
 
 

@@ -68,15 +68,14 @@ class Source:
         self, record: TrainedRows, chunk: Chunk, keys: CellKeys, labels: np.ndarray
     ) -> np.ndarray:
         """Which of the next rows may train. Those are added to the `record`."""
-        copies, barred = (
-            self.copies.take(Keyed(row_keys(keys, self._names), labels)),
-            self._barred(chunk),
-        )
+        copies = self.copies.take(Keyed(row_keys(keys, self._names), labels))
+        barred = self._barred(chunk)
         self.left_out[COPIES] += int(copies.sum())
         self.left_out[self.target.split.reason] += int(np.sum(barred & ~copies))
         admitted = ~(copies | barred)
+        # Where rows are alike by chance, the record would claim every later row too.
         if self.copies.by_chance.mean() < 0.1 and self.drawn.rows <= MAX_SOURCE_ROWS:
-            record.add(row_keys(keys, self.target.telling)[admitted])
+            record.add(row_keys(keys, self.target.identifying)[admitted])
         return admitted
 
     def notes(self) -> Iterator[str]:
@@ -91,7 +90,7 @@ class Source:
         def is_useful(name: str) -> bool:
             own = self.target.keys[name]
             occurs = any(np.any(keys[name] == own[0]) for _, keys in self._sample)
-            return name in self.target.telling or bool(np.all(own == own[0])) and occurs
+            return name in self.target.identifying or bool(np.all(own == own[0])) and occurs
 
         return [name for name in self.target.keys if name not in self.lacking and is_useful(name)]
 

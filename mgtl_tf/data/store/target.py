@@ -39,7 +39,7 @@ class Target:
         self.parts = self.files.copy()
         self.labels = np.concatenate([self.label_reader.read(c, Counter(), True) for c in chunks])
         self.keys = self._keys(self.cleaner)
-        self.telling = row_keys.telling(self.cleaner.columns, chunks, self.keys)
+        self.identifying = row_keys.identifying(self.cleaner.columns, chunks, self.keys)
         self.by = None
         if self.split_column:
             self.by = self._keys(Cleaner([self.split_column]))[self.split_column.name]
@@ -80,10 +80,10 @@ class Target:
 
     def record(self, earlier: Sequence[TrainedRows]) -> list[TrainedRows]:
         """The `earlier` records, and last the one that this run adds its rows to."""
-        columns = [column for column in self.cleaner.columns if column.name in self.telling]
-        same = [one for one in earlier if [c.name for c in one.columns] == self.telling]
+        columns = [column for column in self.cleaner.columns if column.name in self.identifying]
+        same = [one for one in earlier if [c.name for c in one.columns] == self.identifying]
         same = [one for one in same if [c.kind for c in one.columns] == [c.kind for c in columns]]
-        record, rows = same[0] if same else TrainedRows(columns), self.keyed(self.telling)
+        record, rows = same[0] if same else TrainedRows(columns), self.keyed(self.identifying)
         record.add_target(rows, self.parts == TRAIN, self.files == TRAIN)
         return [*(one for one in earlier if one is not record), record]
 
@@ -99,8 +99,8 @@ class Target:
         keys |= self._keys(Cleaner(ignored), own_only=True) if ignored else {}
         keys = {name: values[own] for name, values in keys.items()}
         columns, chunks = [*self.cleaner.columns, *ignored], self.given[TRAIN][1]
-        whole = row_keys.row_keys(keys, row_keys.telling(columns, chunks, keys))
-        features, labels = self.keyed(self.telling).keys[own], self.labels[own]
+        whole = row_keys.row_keys(keys, row_keys.identifying(columns, chunks, keys))
+        features, labels = self.keyed(self.identifying).keys[own], self.labels[own]
         # Copies of a row go where the one with the least key goes.
         order = np.lexsort((whole, features))
         least = whole[order][np.searchsorted(features[order], features)]
@@ -127,7 +127,7 @@ class Target:
         return trained
 
     def _copies_of_given(self) -> np.ndarray:
-        rows, given, train = self.keyed(self.telling), self.files != TRAIN, self.parts == TRAIN
+        rows, given, train = self.keyed(self.identifying), self.files != TRAIN, self.parts == TRAIN
         held_out, training = rows.where(given), rows.where(train)
         found = np.zeros(len(train), bool)
         if not expected_by_chance(held_out, training):
