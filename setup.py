@@ -20,7 +20,7 @@ setup(
     package_data={"": ["*.gin", "*.html"]},
     install_requires=[
         "absl-py>=2.0",
-        "chardet>=7.4",
+        "chardet>=7.8",
         "clevercsv>=0.8",
         "duckdb>=2.0",
         "filelock>=3.12",
@@ -35,7 +35,7 @@ setup(
         "openpyxl>=3.1",
         "optuna>=4.0",
         "pandas>=2.2",
-        "pyarrow>=20",
+        "pyarrow>=21",
         "pydantic>=2.7",
         "scikit-learn>=1.5",
         "scipy>=1.13",
