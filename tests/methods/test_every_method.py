@@ -16,6 +16,7 @@ METHODS = sorted(path.stem for path in (ROOT / "gin/methods").glob("*.gin"))
 SHORT = ["RuderPlank.trials=2", "Kmm.anchors=200"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_it_learns_repeats_resumes_and_exports(name, monkeypatch):
     saved, save = [], checkpoints.save
