@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
@@ -7,10 +8,11 @@ GIN_PACKAGES = [
     "mgtl_tf.gin",
     *(f"mgtl_tf.gin.{name}" for name in ("paper", "methods", "datasets")),
 ]
+INIT = (Path(__file__).parent / "mgtl_tf/__init__.py").read_text(encoding="utf-8")
 
 setup(
     name="mgtl_tf",
-    version="0.1.0",
+    version=re.findall(r'__version__ = "(.*)"', INIT)[0],
     description="Learns which rows of a large source help a small target, and exports the model.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

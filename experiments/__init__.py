@@ -2,4 +2,4 @@
 
 from mgtl_tf import runtime
 
-runtime.start()
+runtime.tune_process()

@@ -14,11 +14,11 @@ import pandas as pd
 
 from mgtl_tf import api
 from mgtl_tf.data.store.dataset import prepare
-from mgtl_tf.methods.base import Method
-from mgtl_tf.runs import config, fitting
+from mgtl_tf.methods.base import Method, Setup
+from mgtl_tf.resolve import resolve
+from mgtl_tf.runs import fitting
 from mgtl_tf.runs.comparison import stored_result
 from mgtl_tf.runs.folder import RunFolder
-from mgtl_tf.runs.settings import settings
 
 
 @dataclass(frozen=True)
@@ -79,12 +79,12 @@ class Task:
     @contextlib.contextmanager
     def build(self, params: Sequence[str] = (), seed: int = 0) -> Iterator[Method]:
         """An untrained MGTL, for experiments that look inside it."""
-        files = [self.gin_file, config.method_file("mgtl")]
-        inputs = api.configure(files, [*self.args.gin_param, *params], self.flags())
-        chosen = settings()
+        config = resolve([self.gin_file], [*self.args.gin_param, *params], "mgtl", **self.flags())
+        task = config.settings.task
         with tempfile.TemporaryDirectory() as scratch:
-            data = prepare(inputs, chosen.task, Path(scratch))
-            yield fitting.build(chosen.method, chosen.task.networks(data), data, seed)
+            data = prepare(config.open_inputs(), task, config.rules, Path(scratch))
+            setup = Setup(task.networks(data), data, config.recipe)
+            yield fitting.build(config.settings.method, setup, seed)
 
 
 def parse(description: str | None, **extra: Any) -> tuple[list[Task], argparse.Namespace]:

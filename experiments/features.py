@@ -43,7 +43,7 @@ class Watcher(Trainer):
     def _features(self, *batches: np.ndarray) -> Iterator[np.ndarray]:
         method: Any = self.method
         for ids in batches:
-            yield method.discriminator.features(method.model.embed(ids)).numpy()
+            yield method.discriminator.features(method.model.embeddings(ids)).numpy()
 
 
 def snapshots(method: Any) -> list[Snapshot]:

@@ -12,7 +12,7 @@ def main() -> None:
         figure, (curves, thresholds) = canvas(2)
         for name, runs in task.compare(["mgtl", "random"]).items():
             points = list(whole_curve(runs[0]))
-            curves.plot([p.step for p in points], [p.auc for p in points], label=name)
+            curves.plot([p.step for p in points], [p.score for p in points], label=name)
             print(f"{task.name}: {name} has test AUC {mean(runs):.4f}")
         curves.set(xlabel="step", ylabel="validation AUC")
         curves.legend()

@@ -16,8 +16,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 
 import mgtl_tf
-from mgtl_tf.methods.kmm import match_means
-from mgtl_tf.methods.tca import transfer_components
+from mgtl_tf.methods.toolbox.kmm import match_means
+from mgtl_tf.methods.toolbox.tca import transfer_components
 
 RNG = np.random.default_rng(0)
 

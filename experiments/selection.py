@@ -3,12 +3,12 @@ comes to `shared` trained without them."""
 
 import numpy as np
 import pyarrow.parquet as pq
+from sklearn.metrics import roc_auc_score
 
 from experiments.common import mean, parse, show
 from mgtl_tf.data.io.simulator import Simulated
 from mgtl_tf.data.io.tables import Chunk
-from mgtl_tf.runs.fitting import fit
-from mgtl_tf.training.metrics import auc
+from mgtl_tf.runs.fitting import train_method
 
 ORACLE = ["inputs.source_filter='NOT harmful::BOOLEAN'", "source/Simulated.reveal=True"]
 
@@ -24,12 +24,12 @@ def main() -> None:
         harmful, runs = source.column("harmful").to_numpy(zero_copy_only=False) > 0, []
         for seed in range(args.seeds):
             with task.build(seed=seed) as method:
-                fitted = fit(method, seed)
-                scores = fitted.source_scores(method.data.encoder.read(source))
-                kept, graded = scores > method.threshold, fitted.grades()["test"]["auc"]
+                fitted = train_method(method, seed)
+                scores = fitted.source_scores(method.data.preprocessor.read(source))
+                kept, graded = method.keep(scores), fitted.grades()["test"]["auc"]
                 runs.append(
                     [
-                        auc(harmful * 1.0, -scores),
+                        roc_auc_score(harmful, -scores),
                         kept[harmful].mean(),
                         kept[~harmful].mean(),
                         graded,

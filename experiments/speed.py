@@ -23,13 +23,15 @@ import tensorflow as tf
 from experiments import plain_keras
 from experiments.plain_keras import EPISODE, POOL, REC, SEQUENCE, VOCABULARY
 from mgtl_tf.data.features.layout import Layout
+from mgtl_tf.data.schema.labels import Labels
 from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.data.store.disk import Store
 from mgtl_tf.data.store.rows import Rows
-from mgtl_tf.methods.mgtl.game import Mgtl
-from mgtl_tf.runs import config
+from mgtl_tf.methods.base import Setup
+from mgtl_tf.objectives import Binary
+from mgtl_tf.resolve import resolve
+from mgtl_tf.runs.config import Config
 from mgtl_tf.runs.fitting import build
-from mgtl_tf.runs.settings import settings
 from mgtl_tf.training.timing import time_steps
 
 SIZES = {
@@ -39,12 +41,9 @@ SIZES = {
 }
 
 
-class KeepsHalf(Mgtl):
-    """So that the work per step does not depend on what the selector has learnt."""
-
-    def keep(self, probability: tf.Tensor) -> tf.Tensor:
-        rank = tf.argsort(tf.argsort(probability))
-        return rank >= probability.shape[0] // 2
+def better_half(probability: tf.Tensor) -> tf.Tensor:
+    """Stands in for Eq. 8, so that the work per step does not depend on what has been learnt."""
+    return tf.argsort(tf.argsort(probability)) >= probability.shape[0] // 2
 
 
 def workload_data(workload: str, folder: Path) -> Data:
@@ -67,20 +66,26 @@ def workload_data(workload: str, folder: Path) -> Data:
         stored.append(draw(count, domain))
         return stored
 
-    encoder: Any = SimpleNamespace(layout=layout)
+    preprocessor: Any = SimpleNamespace(layout=layout)
+    if workload == "text":
+        vectors = np.random.default_rng(0).random((layout.table_size, 300), np.float32)
+        preprocessor.word_vectors = vectors / 10 - 0.05
     source, target, held_out = store(POOL * 2 * size, 1), store(POOL * size, 0), draw(size, 0)
-    return Data(encoder, source, target, held_out, held_out, [workload])
+    objective = Binary(Labels())
+    objective = objective.adapted(np.stack([objective.totals(held_out.label, held_out.weight)] * 2))
+    return Data(preprocessor, objective, source, target, held_out, held_out, [workload])
 
 
-def configure(task: str, default: bool, extra: Sequence[str] = ()) -> None:
+def configure(task: str, default: bool, extra: Sequence[str] = ()) -> Config:
     """The paper's config, or the default one with the paper's sizes."""
     params = [f"Recipe.episode_length={EPISODE}", *extra]
-    config.configure([f"gin/paper/{task}.gin"], params)
+    config = resolve([f"gin/paper/{task}.gin"], params)
     if default:
         names = [f"{task.title()}.{name}" for name in SIZES[task]]
         names += ["Recipe.source_batch", "Recipe.batch_ratio", "Game.reward_rows"]
-        params += [f"{name}={config.bound(name)!r}" for name in names]
-        config.configure([f"gin/{task}.gin"], params)
+        params += [f"{name}={config.values[name]}" for name in names]
+        config = resolve([f"gin/{task}.gin"], params)
+    return config
 
 
 def main() -> None:
@@ -92,13 +97,13 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         data = workload_data(args.workload, Path(folder))
-        configure("text" if args.workload == "text" else "rec", args.default, args.gin_param)
-        task: Any = settings().task
-        if args.workload == "text":
-            shape = data.encoder.layout.table_size, 300
-            task.vectors = np.random.default_rng(0).random(shape, np.float32) / 10 - 0.05
-        method: Any = build(KeepsHalf, task.networks(data), data, seed=0)
-        timing = time_steps(method.game_phase("game"), data, args.seconds)
+        config = configure(
+            "text" if args.workload == "text" else "rec", args.default, args.gin_param
+        )
+        setup = Setup(config.settings.task.networks(data), data, config.recipe)
+        method: Any = build(config.settings.method, setup, seed=0)
+        method.keep = better_half
+        timing = time_steps(method, method.game_phase(), args.seconds)
     figures = {
         "step_ms": round(timing.step_seconds * 1e3, 1),
         "rows_per_s": round(timing.rows_per_second),

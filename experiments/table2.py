@@ -27,8 +27,10 @@ def main() -> None:
     for task in parse(__doc__)[0]:
         results, shares = task.compare(["shared", "mgtl"]), []
         for shared, mgtl in zip(results["shared"], results["mgtl"], strict=True):
-            goal = max(whole_curve(shared), key=lambda point: point.auc)
-            if met := next((point for point in whole_curve(mgtl) if point.auc >= goal.auc), None):
+            goal = max(whole_curve(shared), key=lambda point: point.score)
+            if met := next(
+                (point for point in whole_curve(mgtl) if point.score >= goal.score), None
+            ):
                 shares.append([met.seconds / goal.seconds, met.source_rows / goal.source_rows])
         time, source_rows = np.mean(shares or [[np.nan] * 2], 0)
         reached = f"{len(shares)} of {len(results['mgtl'])}"

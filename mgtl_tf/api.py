@@ -1,46 +1,80 @@
-"""`train` and `compare` of the Python API. The command line is a thin layer over it."""
+"""The Python API. The command line is a thin layer over it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import gin
-import keras
 import pandas as pd
 
-from mgtl_tf.data.io.inputs import Inputs, inputs
-from mgtl_tf.runs import comparison, config
-from mgtl_tf.runs import train as training
+from mgtl_tf.resolve import for_scoring, resolve
 from mgtl_tf.runs.finished import Run
-from mgtl_tf.runs.settings import settings
-from mgtl_tf.training.distribution import connect
+from mgtl_tf.runs.folder import RunFolder
 
-TABLES = ("source", "target", "validation", "test")
+__all__ = ["Run", "compare", "load", "train"]
 
 
 def train(
     source: Any = None,
     target: Any = None,
     *,
+    validation: Any = None,
+    test: Any = None,
+    label: str | None = None,
+    objective: str | None = None,
+    word_vectors: str | Path | None = None,
+    run_dir: str | Path | None = None,
+    warm_start: str | Path | None = None,
+    seed: int | None = None,
     gin_files: Sequence[str] = ("gin/rec.gin",),
     gin_params: Sequence[str] = (),
-    encoder: Callable[[], keras.Layer] | None = None,
+    encoder: Callable[[], Any] | None = None,
     quiet: bool = False,
-    **flags: Any,
 ) -> Run | None:
     """Trains a model, or resumes its training, and returns the finished run.
 
-    Tables are paths, globs or DataFrames, and `source` may be a list of them. `flags` are the
-    command line's: `validation`, `test`, `label`, `word_vectors`, `run_dir`, `warm_start`, `seed`.
-    `encoder` makes a Keras layer to replace the built-in shared encoder.
-    Of several workers only the chief has the run, and the others return None.
+    A table is a path, a glob, or a pandas, Polars or Arrow frame. An argument that is None is left
+    to the gin files. Of several workers only the chief has the run, and the others return None.
+
+    Args:
+        source: the large, related table, or a list of them.
+        target: the small table that the model is for.
+        validation: target rows that stop training and calibrate. By default 10% of `target`.
+        test: target rows that grade the model. By default 10% of `target`.
+        label: the label's column. By default "label".
+        objective: what the label is: "binary", the default, "classes" or "number".
+        word_vectors: for sentence pairs, a GloVe or word2vec text file.
+        run_dir: the run's folder. By default a new one under runs/.
+        warm_start: an earlier run's folder, to start from its model.
+        seed: of the first weights and of the rows' order. By default 0.
+        gin_files: settings; later files win. Start with "gin/rec.gin" or "gin/text.gin".
+        gin_params: single bindings, such as "Game.threshold=0.4", which win over the files.
+            `help(mgtl_tf.settings)` explains them all.
+        encoder: a function that makes a Keras layer, to replace the shared layers.
+        quiet: whether to print nothing.
+
+    Raises:
+        UserError: for a mistake in the files or the settings.
     """
-    tables = configure(gin_files, gin_params, flags | {"source": source, "target": target})
-    if encoder:
-        task = settings().task
-        gin.bind_parameter(f"{type(task).__name__}.encoder", encoder)
-    folder = training.train(settings(), tables, connect(), quiet)
-    return Run(folder.path) if folder else None
+    from mgtl_tf.runs import train as training  # takes seconds, and `load` does without it
+
+    tables = {"source": source, "target": target, "validation": validation, "test": test}
+    places = {"word_vectors": word_vectors, "run_dir": run_dir, "warm_start": warm_start}
+    flags: dict[str, Any] = tables | places | {"label": label, "objective": objective, "seed": seed}
+    folder = training.train(resolve(gin_files, gin_params, encoder=encoder, **flags), quiet)
+    return load(folder.path) if folder else None
+
+
+def load(run_dir: str | Path, gin_files: Sequence[str] = (), gin_params: Sequence[str] = ()) -> Run:
+    """Opens a finished run.
+
+    Args:
+        run_dir: the run's folder.
+        gin_files: `Csv`, `Files` or `Columns` settings, for files that are unlike training's.
+        gin_params: the same, as single bindings.
+    """
+    folder = RunFolder.finished(run_dir)
+    return Run(folder, for_scoring(folder, gin_files, gin_params))
 
 
 def compare(
@@ -53,35 +87,21 @@ def compare(
     gin_params: Sequence[str] = (),
     **flags: Any,
 ) -> pd.DataFrame:
-    """Trains each method with each seed; returns a row per method. Arguments as in `train`."""
-    tables = configure(gin_files, gin_params, flags | {"source": source, "target": target})
+    """Trains each method with each seed, and returns a row per method, the best first.
 
-    def switch_to(method: str) -> None:
-        # The method's file comes first, so that the user's own files can adjust its settings.
-        file = config.method_file(method)
-        config.configure([file, *gin_files], gin_params)
-        bindings = gin.config_str()
-        config.configure([file])
-        chosen = config.bound("Settings.method")
-        gin.parse_config(bindings)
-        gin.bind_parameter("Settings.method", chosen)
+    Args:
+        source: as in `train`.
+        target: as in `train`.
+        methods: the names of files in gin/methods.
+        seeds: how many, counting up from `seed`.
+        gin_files: as in `train`.
+        gin_params: as in `train`.
+        flags: `validation`, `test`, `label`, `objective`, `word_vectors`, `run_dir` and `seed`.
+    """
+    from mgtl_tf.runs import comparison
 
-    return comparison.compare(settings(), tables, list(dict.fromkeys(methods)), seeds, switch_to)
-
-
-def configure(files: Sequence[str], params: Sequence[str], flags: dict[str, Any]) -> Inputs:
-    """Paths become bindings. DataFrames cannot, and go straight to `inputs`."""
-    if unknown := flags.keys() - config.FLAGS.keys():
-        raise TypeError(f"Unexpected arguments: {', '.join(sorted(unknown))}")
-    frames = {name: flags[name] for name in TABLES if not _is_path(flags.get(name))}
-    config.configure(files, params, flags | dict.fromkeys(frames, "."))
-    for name in frames:
-        gin.bind_parameter(config.FLAGS[name], None)
-    settings()
-    return inputs(**frames)
-
-
-def _is_path(given: Any) -> bool:
-    if isinstance(given, list):
-        return all(map(_is_path, given))
-    return given is None or isinstance(given, str | Path)
+    config = partial(resolve, gin_files, gin_params, source=source, target=target, **flags)
+    # `random` keeps as many rows as `mgtl` did.
+    needed = [*methods, *["mgtl"] * ("random" in methods)]
+    configs = {name: config(method=name) for name in needed}
+    return comparison.compare(config(), configs, list(dict.fromkeys(methods)), seeds)

@@ -28,6 +28,9 @@ flags.DEFINE_string("target", None, "The target's rows.")
 flags.DEFINE_string("validation", None, "Target rows for validation. Default: 10% of --target.")
 flags.DEFINE_string("test", None, "Target rows for testing. Default: 10% of --target.")
 flags.DEFINE_string("label", None, "The label's column. Default: label.")
+flags.DEFINE_string(
+    "objective", None, "What the label is: binary (the default), classes or number."
+)
 flags.DEFINE_string("word_vectors", None, "A GloVe or word2vec text file. Default: GloVe 300d.")
 flags.DEFINE_string("run_dir", None, "The run's folder. Default: a new one under runs/.")
 flags.DEFINE_string("warm_start", None, "An earlier run's folder, to start from its model.")
@@ -40,7 +43,8 @@ flags.DEFINE_integer("seeds", 3, "compare: how many seeds.", lower_bound=1)
 
 # Matched as text, because TensorFlow and Arrow wrap these in exceptions of their own.
 FULL_DISK = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
-DATA_FLAGS = ("source", "target", "validation", "test", "label", "word_vectors", "run_dir", "seed")
+TABLE_FLAGS = ("source", "target", "validation", "test")
+DATA_FLAGS = (*TABLE_FLAGS, "label", "objective", "word_vectors", "run_dir", "seed")
 OWN_FLAGS = {
     "train": (*DATA_FLAGS, "warm_start"),
     "compare": (*DATA_FLAGS, "methods", "seeds"),
@@ -67,11 +71,12 @@ def run_command(arguments: Sequence[str]) -> None:
     if is_scoring and not (FLAGS.run_dir and FLAGS.input and FLAGS.output):
         raise UserError(f"{command} needs --run_dir, --input and --output.")
     with runtime.no_garbage_collection():
-        runtime.start()
+        runtime.tune_process()
     if command == "check_gpu":
+        from mgtl_tf.resolve import resolve
         from mgtl_tf.runs.gpu_check import check_gpu
 
-        check_gpu()
+        check_gpu(resolve)
     elif is_scoring:
         run = mgtl_tf.load(FLAGS.run_dir, FLAGS.gin_file, FLAGS.gin_param)
         with warnings.catch_warnings(record=True) as caught:
@@ -95,8 +100,7 @@ def run_politely(work: Callable[[], None]) -> None:
     try:
         work()
     except UserError as error:
-        # gin appends the chain of configurables that an exception passed through.
-        sys.exit("Error: " + str(error).partition("\n  In call to configurable")[0])
+        sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         print("\nStopped. The same command carries on from here.", file=sys.stderr)
         sys.exit(130)

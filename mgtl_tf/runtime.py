@@ -1,22 +1,31 @@
-"""Process set-up that has to precede TensorFlow's import."""
+"""The process that the library runs in. Only `tune_process` changes it for good."""
 
 import atexit
 import contextlib
 import ctypes
 import gc
+import importlib.util
 import logging
 import os
 import platform
+import random
 import sys
+import threading
 from collections.abc import Iterator
-
-import absl.logging
+from typing import Any
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+_seeding = threading.RLock()
 
 
-def start() -> None:
-    """Imports TensorFlow without its start-up messages. TF_CPP_MIN_LOG_LEVEL=0 brings them back."""
+def tune_process() -> None:
+    """Sets this whole process up for speed, as the command line does for its own.
+
+    Call it before TensorFlow is imported. It turns oneDNN on, makes glibc keep freed memory, and
+    silences TensorFlow's log unless TF_CPP_MIN_LOG_LEVEL is set.
+    """
+    import absl.logging
+
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # TensorFlow leaves oneDNN off without AVX-512, yet it doubles batched products on AVX2 too.
     if platform.machine() == "x86_64":
@@ -27,12 +36,52 @@ def start() -> None:
         import tensorflow as tf
 
         tf.config.list_physical_devices()
-    # oneDNN compiles and keeps a kernel for each shape that a fused layer meets, and the number of
-    # kept rows differs at every step: gigabytes in the end, for no gain in speed.
-    tf.config.optimizer.set_experimental_options({"remapping": False})
+    tf.config.optimizer.set_experimental_options({"remapping": False})  # see `without_fusion`
     if is_quiet:
         tf.get_logger().setLevel(logging.ERROR)
         absl.logging.set_verbosity(absl.logging.ERROR)
+
+
+@contextlib.contextmanager
+def without_fusion() -> Iterator[None]:
+    """For this thread's graphs. oneDNN compiles and keeps a kernel for each shape that a fused
+    layer meets, and the number of kept rows differs at every step: gigabytes, for no speed."""
+    import tensorflow as tf
+    from tensorflow.python.eager.context import FunctionCallOptions, context
+
+    before = context().function_call_options
+    config = tf.compat.v1.ConfigProto.FromString(before.config_proto_serialized)
+    config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
+    context().function_call_options = FunctionCallOptions(before.executor_type, config)
+    try:
+        yield
+    finally:
+        context().function_call_options = before
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For making layers, which draw their seeds from Python's generator, or in a user's code from
+    NumPy's. Both are put back as they were."""
+    import numpy as np
+
+    with _seeding:
+        before = random.getstate(), np.random.get_state()
+        random.seed(seed)
+        np.random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(before[0])
+            np.random.set_state(before[1])
+
+
+def private_copy(name: str) -> Any:
+    """A second instance of a module, whose global state is not the caller's."""
+    spec: Any = importlib.util.find_spec(name)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 @contextlib.contextmanager

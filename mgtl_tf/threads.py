@@ -3,7 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,3 +26,15 @@ def map_ahead(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_batches(
+    function: Callable[[Any], Any], rows: np.ndarray, size: int, threads: int = 2
+) -> Any:
+    """`function(rows)`, `size` rows at a time. It gives an array, or a dict of them. With no
+    `threads` it runs in the caller's."""
+    parts = np.split(rows, range(size, len(rows), size))
+    results = list(map_ahead(function, parts, threads) if threads else map(function, parts))
+    if isinstance(results[0], dict):
+        return {name: np.concatenate([one[name] for one in results]) for name in results[0]}
+    return np.concatenate(results)

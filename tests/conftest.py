@@ -1,17 +1,15 @@
-import gin
 import pytest
 
 from mgtl_tf import runtime
 
-runtime.start()
+runtime.tune_process()
 
 from tests import helpers  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
-def own_folder_and_bindings(tmp_path, monkeypatch):
+def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    gin.clear_config()
 
 
 @pytest.fixture(scope="session")

@@ -11,17 +11,17 @@ import pandas as pd
 import tensorflow as tf
 
 import mgtl_tf
-from mgtl_tf import api
 from mgtl_tf.data.io.files import Files
-from mgtl_tf.data.io.inputs import as_table
+from mgtl_tf.data.io.inputs import Reading
 from mgtl_tf.data.schema import sample
 from mgtl_tf.data.schema.conventions import Conventions
 from mgtl_tf.data.schema.inference import Columns
 from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.schema.strings import Strings
 from mgtl_tf.data.store.dataset import prepare
+from mgtl_tf.methods.base import Setup
+from mgtl_tf.resolve import resolve
 from mgtl_tf.runs import fitting
-from mgtl_tf.runs.settings import settings
 
 ROOT = Path(__file__).parent.parent
 QUICK = [
@@ -74,6 +74,26 @@ def shop_rows(rows, seed):
     return frame.rename(columns={"price": "Item Price", "age": "AGE.years", "colour": "class"})
 
 
+def lookups(rows, seed, objective="binary"):
+    """The label follows a hidden value of each of 150 items, so a few rows cannot teach it."""
+    rng = np.random.default_rng(seed)
+    item = rng.integers(150, size=rows)
+    value = np.random.default_rng(99).normal(0, 1, 150)[item] + rng.normal(0, 0.1, rows)
+    labels = {
+        "binary": value > 0,
+        "classes": np.array(["low", "mid", "high"])[np.digitize(value, [-0.4, 0.4])],
+        "number": 500 + 100 * value,
+    }
+    items = [f"i{n}" for n in item]
+    return pd.DataFrame({"item": items, "age": rng.normal(size=rows), "label": labels[objective]})
+
+
+def lookup_task(objective="binary"):
+    sizes = {"source": 3000, "target": 40, "validation": 300, "test": 500}
+    tables = {role: lookups(rows, n, objective) for n, (role, rows) in enumerate(sizes.items())}
+    return tables | {"objective": objective}
+
+
 def train_shop(run_dir, **arguments):
     tables = {"source": shop_rows(2000, 0), "target": shop_rows(800, 1), "gin_params": QUICK}
     return mgtl_tf.train(**tables | arguments, run_dir=run_dir, quiet=True)
@@ -99,7 +119,7 @@ def write_vectors(path):
 
 
 def prepared(params=(), files=("gin/rec.gin",), by_place=False, **flags):
-    """Binds the config and returns the data; by default, small click tables.
+    """The data and its config; by default, small click tables.
 
     `by_place` holds out the same places of any target, so that a method's test does not depend on
     how rows are hashed.
@@ -119,19 +139,22 @@ def prepared(params=(), files=("gin/rec.gin",), by_place=False, **flags):
         tables |= {
             role: rows[parts == n] for n, role in enumerate(("target", "validation", "test"))
         }
-    inputs = api.configure(files, [*QUICK, *params], tables)
-    task = settings().task
-    data = prepare(inputs, task, Path(tempfile.mkdtemp(dir=".")).absolute())
-    return data, task.networks(data)
+    config = resolve(files, [*QUICK, *params], **tables)
+    folder = Path(tempfile.mkdtemp(dir=".")).absolute()
+    return prepare(config.open_inputs(), config.settings.task, config.rules, folder), config
+
+
+def setup_of(data, config):
+    return Setup(config.settings.task.networks(data), data, config.recipe)
 
 
 def build(method="mgtl", params=(), config="gin/rec.gin", **flags):
-    data, networks = prepared(params, (config, f"gin/methods/{method}.gin"), by_place=True, **flags)
-    return fitting.build(settings().method, networks, data, seed=0)
+    data, config = prepared(params, (config, f"gin/methods/{method}.gin"), by_place=True, **flags)
+    return fitting.build(config.settings.method, setup_of(data, config), seed=0)
 
 
 def fit(method="mgtl", params=(), config="gin/rec.gin", **flags):
-    return fitting.fit(build(method, params, config, **flags), seed=0)
+    return fitting.train_method(build(method, params, config, **flags), seed=0)
 
 
 def python(*arguments, wait=True, env=None, **options):
@@ -176,14 +199,14 @@ def cells_of(path):
 
 def infer(*tables, **settings):
     """The columns of these paths or frames, by name. The first is the target."""
-    tables = [as_table(table, "target") for table in tables]
+    tables = [Reading().table(table, "target") for table in tables]
     drawn = [Drawn(table, *sample.draw(table.chunks())) for table in tables]
     return {column.name: column for column in Columns(**settings).infer(drawn, ["label"])}
 
 
-def read(given, *columns):
+def read(given, *columns, reading=Reading()):
     """The first column's clean values as plain Python, with None for a missing number."""
-    table, values = as_table(given, "target"), []
+    table, values = reading.table(given, "target"), []
     conventions = Conventions(table, columns)
     for chunk in table.chunks():
         clean = columns[0].clean(conventions.read(chunk)[columns[0].name])

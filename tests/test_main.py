@@ -13,7 +13,7 @@ from tests.helpers import QUICK, clicks, python
 
 # Checkpoints after every episode, so that a kill always finds one to come back to.
 MAIN = (
-    "import runpy; from mgtl_tf import runtime; runtime.start();"
+    "import runpy; from mgtl_tf import runtime; runtime.tune_process();"
     "from mgtl_tf.training import loop; loop.CHECKPOINT_SECONDS = 0; loop.SAVING_SHARE = 1e9;"
     "runpy.run_module('mgtl_tf.main', run_name='__main__')"
 )

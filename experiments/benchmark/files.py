@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+import mgtl_tf
 from experiments.benchmark import made_up
 from experiments.benchmark.processes import mgtl
 from mgtl_tf.data.io.files import Files
-from mgtl_tf.runs.folder import RunFolder
 from mgtl_tf.serving.scoring import Scorer
 
 # By task: the kind of rows, then the small input's source and target rows.
@@ -43,7 +43,7 @@ def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
 
 def _latency(run_dir: Path, source: Path, batch: int) -> float:
     """The median over different requests to `serving_default`, called from Python."""
-    scorer, chunk = Scorer(RunFolder(run_dir).export), next(Files(str(source)).chunks())
+    scorer, chunk = Scorer(mgtl_tf.load(run_dir).export_dir), next(Files(str(source)).chunks())
     rng, timings = np.random.default_rng(0), []
     for _ in range(100):
         request = scorer.request(chunk.take(rng.integers(len(chunk), size=batch)))

@@ -12,9 +12,10 @@ from experiments.benchmark import made_up
 from mgtl_tf import api
 from mgtl_tf.data.io.files import Files
 from mgtl_tf.data.store.dataset import prepare
-from mgtl_tf.runs.fitting import build, fit
+from mgtl_tf.methods.base import Setup
+from mgtl_tf.resolve import resolve
+from mgtl_tf.runs.fitting import build, train_method
 from mgtl_tf.runs.folder import RunFolder
-from mgtl_tf.runs.settings import settings
 from mgtl_tf.serving.scoring import Scorer
 from mgtl_tf.threads import map_ahead
 from mgtl_tf.training.timing import time_steps
@@ -35,17 +36,17 @@ def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
 def _rates(
     file: str, source: Path, target: Path, scratch: Path, seconds: float
 ) -> Iterator[tuple[str, tuple[float, float]]]:
-    inputs = api.configure(
-        [file], ["Recipe.episode_length=10"], {"source": source, "target": target}
-    )
-    chosen, started = settings(), time.perf_counter()
-    data = prepare(inputs, chosen.task, scratch / "data")
+    config = resolve([file], ["Recipe.episode_length=10"], source=source, target=target)
+    chosen, started = config.settings, time.perf_counter()
+    data = prepare(config.open_inputs(), chosen.task, config.rules, scratch / "data")
     preparing = time.perf_counter() - started
-    method: Any = build(chosen.method, chosen.task.networks(data), data, seed=0)
-    phase = replace(method.game_phase("game"), validates=False)
-    in_memory = time_steps(phase, data, seconds)
-    method.train = lambda run: run(phase.lasting(round(seconds / in_memory.step_seconds)))
-    (outcome,) = fit(method, seed=0).trainer.outcomes
+    method: Any = build(
+        chosen.method, Setup(chosen.task.networks(data), data, config.recipe), seed=0
+    )
+    phase = replace(method.game_phase(), validates=False)
+    in_memory = time_steps(method, phase, seconds)
+    method.train = lambda run: run(phase.limited_to(round(seconds / in_memory.step_seconds)))
+    (outcome,) = train_method(method, seed=0).trainer.outcomes
     rate, rows = outcome.rows / outcome.seconds, ROWS * outcome.rows / outcome.steps
     yield "training", (rate, in_memory.rows_per_second)
     epoch = rows / phase.schedule.source_batch

@@ -4,19 +4,25 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import keras
 import tensorflow as tf
 
 from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.data.store.rows import Rows
+from mgtl_tf.errors import UserError
+from mgtl_tf.methods.learner import Learner
 from mgtl_tf.methods.recipe import Recipe, Schedule
-from mgtl_tf.models.optimizer import Adam
+from mgtl_tf.models.base import Embedded
+from mgtl_tf.models.predictors import Predictor
+from mgtl_tf.models.state import State, state
 from mgtl_tf.models.transfer import Networks, TransferModel
+from mgtl_tf.selection import is_kept
 
 Logs = dict[str, tf.Tensor]
-Score = Callable[[tf.Tensor], tf.Tensor]  # ids [rows, slots] → one number per row
+Score = Callable[[tf.Tensor], tf.Tensor]  # of ids [rows, slots]
+Part = TypeVar("Part")
 
 
 class Batch(NamedTuple):
@@ -40,14 +46,22 @@ class Phase:
     name: str
     episode: Episode
     schedule: Schedule
-    optimizers: Sequence[Adam]  # their weights are what the phase trains
+    learners: Sequence[Learner]  # their layers are what the phase trains
     validates: bool = False
     stops_early: bool = True  # if it validates; it then ends on its best averaged weights
     may_keep_start: bool = False  # whether the weights it starts from may be that best
-    predictor: Score | None = None  # what is validated, if not the method's own
+    validated: Score | None = None  # what is validated, if not the method's predictor
 
-    def lasting(self, steps: int) -> "Phase":
-        """At most `steps`, in whole episodes."""
+    @property
+    def optimizer_state(self) -> State:
+        return {
+            f"{number}/{place}": variable
+            for number, learner in enumerate(self.learners)
+            for place, variable in enumerate(learner.optimizer.variables)
+        }
+
+    def limited_to(self, steps: int) -> "Phase":
+        """At most `steps`, rounded up to whole episodes."""
         episodes = min(math.ceil(steps / self.schedule.episode_length), self.schedule.episodes)
         return replace(self, schedule=replace(self.schedule, episodes=episodes))
 
@@ -58,8 +72,8 @@ class Point(NamedTuple):
     step: int
     seconds: float
     source_rows: float
-    logloss: float
-    auc: float
+    loss: float  # by the objective's `loss_metric`
+    score: float  # and by its `score_metric`
     keep_rate: float
 
 
@@ -76,7 +90,7 @@ class Outcome:
 
     @property
     def best(self) -> Point:
-        return min(self.curve, key=lambda point: point.logloss)
+        return min(self.curve, key=lambda point: point.loss)
 
 
 Fit = Callable[[Phase], Outcome]
@@ -88,8 +102,18 @@ class Setup(NamedTuple):
     recipe: Recipe
 
 
+class Forward(NamedTuple):
+    """A training pass through a transfer model."""
+
+    features: tf.Tensor
+    outputs: tf.Tensor
+    penalty: tf.Tensor  # the layers' regularisers
+
+
 class Method(ABC):
-    """Builds its variables in `__init__`, and trains them in `train` by handing phases to `fit`.
+    """Makes its layers in `__init__`, and trains them in `train` by handing phases to `fit`.
+
+    Its `predictor` is what a run delivers. Any other layer or variable has to be given to `track`.
 
     A resume calls `train` again: finished phases return their recorded outcome at once, and the
     variables are restored on reaching the unfinished one. So between phases `train` may write
@@ -98,19 +122,28 @@ class Method(ABC):
 
     name: str
     needs_target_labels = True
+    needs_binary_labels = False
     threshold = 0.0  # a source row is kept if its score is above this
     bound: float | None = None  # if rows are weighted: the weight of a row whose score is 1
 
     def __init__(self, setup: Setup) -> None:
         self.networks, self.data, self.recipe = setup
-        self.model: TransferModel = self.networks.model()
+        self.objective = self.data.objective
+        if self.needs_target_labels and not self.data.target.weight:
+            raise UserError(
+                f"The method {self.name} needs labels, and the target's rows have none."
+            )
+        if self.needs_binary_labels and self.objective.name != "binary":
+            raise UserError(
+                f"The method {self.name} is for binary labels by its nature. Choose another for "
+                f"--objective={self.objective.name}."
+            )
+        self.model = self.networks.model()
+        self.predictor = Predictor(self.model)
+        self._tracked: dict[str, Any] = {}
 
     @abstractmethod
     def train(self, fit: Fit) -> None: ...
-
-    def predict(self, ids: tf.Tensor) -> tf.Tensor:
-        """The target's logit for each row."""
-        return self.model.predict(ids)
 
     def source_score(self, ids: tf.Tensor, domain: tf.Tensor | int = 1) -> tf.Tensor:
         """How much each source row is wanted, for methods that judge rows. `select` writes it."""
@@ -120,24 +153,48 @@ class Method(ABC):
     def scores_source(self) -> bool:
         return type(self).source_score is not Method.source_score
 
+    def keep(self, scores: Any) -> Any:
+        return is_kept(scores, self.threshold)
+
+    def track(self, name: str, part: Part) -> Part:
+        """Makes a layer, a Keras variable or a list of them a part of the checkpoints."""
+        self._tracked[name] = part
+        return part
+
+    def variable(self, name: str, start: Any) -> keras.Variable:
+        """A tracked variable that no optimizer trains."""
+        return self.track(name, keras.Variable(start, trainable=False, autocast=False))
+
     @property
-    def variables(self) -> list[tf.Variable]:
-        """Every layer and variable that is an attribute, or in a list that is."""
-        found: list[Any] = []
-        for value in tf.nest.flatten([v for v in vars(self).values() if not isinstance(v, tuple)]):
-            if isinstance(value, keras.Layer):
-                found += [variable.value for variable in value.variables]
-            elif isinstance(value, tf.Variable):
-                found.append(value)
-        return list({variable.ref(): variable for variable in found}.values())
+    def parts(self) -> dict[str, Any]:
+        return {"predictor": self.predictor} | self._tracked
 
-    def routed(self, rows: Rows) -> Rows:
-        """If the target has no labels to train its head, the source's rows have to."""
-        return rows if self.data.target.weight else rows.as_target()
+    @property
+    def layers(self) -> list[keras.Layer]:
+        return [one for one in tf.nest.flatten(self.parts) if isinstance(one, keras.Layer)]
 
-    def adam(self, *layers: keras.Layer, rate_factor: float = 1.0) -> Adam:
-        weights = [weight for layer in layers for weight in layer.trainable_weights]
-        return Adam(weights, self.recipe.learning_rate * rate_factor)
+    @property
+    def state(self) -> State:
+        return state(self.parts)
+
+    def learner(self, *layers: keras.Layer, rate_factor: float = 1.0) -> Learner:
+        return Learner(self.recipe.make_optimizer(rate_factor), layers)
+
+    def forward(
+        self, rows: Rows, model: TransferModel | None = None, embedded: Embedded = None
+    ) -> Forward:
+        """Each row goes through its own domain's head. Pass `embedded` if it is at hand."""
+        model = model or self.model
+        embedded = model.embeddings(rows.ids, training=True) if embedded is None else embedded
+        features = model.backbone(embedded, training=True)
+        # If the target has no labels to train its head, the source's rows have to.
+        domain = rows.domain if self.data.target.weight else rows.as_target().domain
+        return Forward(features, model.heads(features, domain=domain), sum(model.losses))
+
+    def loss(self, rows: Rows, forward: Forward | None = None) -> tf.Tensor:
+        """The transfer model's loss (Eq. 13), with its regularisers."""
+        _, outputs, penalty = forward or self.forward(rows)
+        return self.objective.loss(rows, outputs) + penalty
 
 
 def for_each(step: Callable[[Any], Any], stacked: Any, at_once: int = 1) -> Any:

@@ -1,139 +1,129 @@
-"""Word embeddings and the Decomposable Attention matcher (Parikh et al., 2016)."""
+"""Word embeddings and two attention matchers, on padded sentences. fast/dam.py has their twins."""
 
-from collections.abc import Sequence
-
+import keras
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.models.layers import Embedded, Layer, Mlp, dense
-from mgtl_tf.models.pooling import placed, pooled_mean, rows_or_zeros
+from mgtl_tf.models.base import Embedded, Layer
+from mgtl_tf.models.embeddings import Embeddings
+from mgtl_tf.models.layers import dense, mlp
+
+SIDES = ("premise", "hypothesis")
+MATCH_SIGNALS = 10
 
 
-class WordEmbeddings(Layer):
-    """Looks up each distinct word of a batch once.
+class WordEmbeddings(Embeddings):
+    """ids [rows, 2 × tokens], a premise and then a hypothesis, each padded with 0 → a dict.
 
-    `vectors` [words, width] belong to `ids` [words]. Each sentence is [rows, longest] places in
-    `vectors`, with -1 as padding.
+    It holds `premise` [rows, tokens, width], with zeros as padding, `premise_mask` and
+    `premise_ids` [rows, tokens], and the same for `hypothesis`.
     """
 
-    def __init__(self, vectors: np.ndarray, trainable: bool) -> None:
+    def __init__(self, words: int, width: int, trainable: bool = True) -> None:
         super().__init__()
-        self.table = self.add_weight(vectors.shape, "zeros", trainable=trainable, name="table")
-        self.table.assign(vectors)
+        initializer = keras.initializers.RandomNormal(stddev=width**-0.5)
+        self.table = self.add_weight((words, width), initializer, trainable=trainable, name="table")
 
-    def call(self, ids: tf.Tensor, training: bool = False) -> Embedded:
-        used = tf.where(ids > 0)
-        distinct, places = tf.unique(tf.gather_nd(ids, used))
-        places = tf.scatter_nd(used, places + 1, tf.shape(ids, tf.int64)) - 1
-        embedded = {"ids": distinct, "vectors": tf.gather(self.table.value, distinct)}
-        for name, sentence in zip(("premise", "hypothesis"), tf.split(places, 2, 1), strict=True):
-            lengths = tf.reduce_sum(tf.cast(sentence >= 0, tf.int32), 1)
-            embedded[name] = sentence[:, : tf.maximum(tf.reduce_max(lengths), 1)]
+    def call(self, ids: tf.Tensor) -> Embedded:
+        embedded: dict[str, tf.Tensor] = {}
+        for name, words in zip(SIDES, tf.split(tf.cast(ids, tf.int32), 2, 1), strict=True):
+            mask = tf.cast(words > 0, tf.float32)
+            vectors = tf.gather(self.table.value, words) * mask[..., None]
+            embedded |= {name: vectors, f"{name}_mask": mask, f"{name}_ids": words}
         return embedded
 
-    def expect(self, id_counts: np.ndarray) -> None:
-        """Words have no prior that depends on how often they occur."""
 
-
-class Sentences:
-    """One side of a batch of pairs, as a padded grid and as a flat run of real tokens."""
-
-    def __init__(self, places: tf.Tensor) -> None:
-        self.places, self.count = places, tf.shape(places)[0]
-        self.mask = tf.cast(places >= 0, tf.float32)
-        self.cells = tf.where(places >= 0)
-        self.row = tf.cast(self.cells[:, 0], tf.int32)
-        self.word = tf.gather_nd(places, self.cells)
-
-    def grid(self, per_word: tf.Tensor) -> tf.Tensor:
-        """[words, width] → [rows, longest, width], with zeros as padding."""
-
-        @tf.custom_gradient
-        def spread(values: tf.Tensor) -> tuple:
-            def gradient(upstream: tf.Tensor) -> tf.Tensor:  # which skips the padding
-                return tf.math.unsorted_segment_sum(upstream, self.places, tf.shape(values)[0])
-
-            return rows_or_zeros(values, self.places), gradient
-
-        return spread(per_word)
-
-    def flat(self, grid: tf.Tensor) -> tf.Tensor:
-        """[rows, longest, width] → [tokens, width]."""
-
-        @tf.custom_gradient
-        def pack(values: tf.Tensor) -> tuple:
-            def gradient(upstream: tf.Tensor) -> tf.Tensor:  # gathering beats scattering
-                cells = self.row * tf.shape(values)[1] + tf.cast(self.cells[:, 1], tf.int32)
-                return tf.reshape(placed(upstream, cells, tf.size(self.places)), tf.shape(values))
-
-            return tf.gather_nd(values, self.cells), gradient
-
-        return pack(grid)
-
-    def sum(self, flat: tf.Tensor) -> tf.Tensor:
-        return tf.math.unsorted_segment_sum(flat, self.row, self.count)
-
-
-def sides(embedded: Embedded) -> tuple[Sentences, Sentences]:
-    return Sentences(embedded["premise"]), Sentences(embedded["hypothesis"])
-
-
-def padded(embedded: Embedded) -> dict[str, tf.Tensor]:
-    """The plain form that a user's encoder takes."""
-    plain: dict[str, tf.Tensor] = {}
-    for name, side in zip(("premise", "hypothesis"), sides(embedded), strict=True):
-        plain |= {name: side.grid(embedded["vectors"]), f"{name}_mask": side.mask}
-    return plain
-
-
-class PairScorer(Layer):
-    """The selector and the discriminator: an MLP on each sentence's mean word vector."""
-
-    def __init__(self, width: int, widths: Sequence[int]) -> None:
-        super().__init__()
-        self.mlp = Mlp([2 * width, *widths], logit=True)
-
-    def features(self, embedded: Embedded) -> tf.Tensor:
-        """The last hidden layer."""
-        return self.mlp.features(self._means(embedded))
-
-    def call(self, embedded: Embedded) -> tf.Tensor:
-        return self.mlp(self._means(embedded))
-
-    def _means(self, embedded: Embedded) -> tf.Tensor:
-        vectors = embedded["vectors"]
-        means = [pooled_mean(vectors, side.word, side.row, side.count) for side in sides(embedded)]
-        return tf.concat(means, 1)
+def attention(scores: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """A softmax over the other sentence's words. If it is empty, the weights fall on padding."""
+    return tf.nn.softmax(scores + (mask[:, None] - 1) * 1e9)
 
 
 class DecomposableAttention(Layer):
-    """Attend, compare, aggregate: `Embedded` → [rows, hidden].
+    """Attend, compare, aggregate (Parikh et al., 2016): embedded pairs → [rows, hidden]."""
 
-    The attend network and the first compare layer run once per distinct word, since
-    W·[a, Σ αb] = W₁a + Σ α(W₂b). The second compare layer runs on real tokens only.
-    """
-
-    def __init__(self, width: int, hidden: int) -> None:
+    def __init__(self, width: int, hidden: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.width = hidden
-        self.attend = Mlp([width, hidden, hidden])
+        self.attend = mlp([width, hidden, hidden])
+        # The first compare layer on [a, β], as two blocks.
         self.compare_own = dense(width, hidden)
         self.compare_aligned = self.add_kernel((width, hidden), 2 * width, hidden)
-        self.compare = Mlp([hidden, hidden])
-        self.aggregate = Mlp([2 * hidden, hidden, hidden])
+        self.compare = mlp([hidden, hidden])
+        self.aggregate = mlp([2 * hidden, hidden, hidden])
+        self.dropout = keras.layers.Dropout(dropout)
 
     def call(self, embedded: Embedded, training: bool = False) -> tf.Tensor:
-        (a, b), vectors = sides(embedded), embedded["vectors"]
-        keys = self.attend(vectors)
-        scores = tf.matmul(a.grid(keys), b.grid(keys), transpose_b=True)
-        own, offered = self.compare_own(vectors), tf.matmul(vectors, self.compare_aligned)
-        pooled = []
-        for side, other, rows in ((a, b, scores), (b, a, tf.linalg.matrix_transpose(scores))):
-            aligned = side.flat(tf.matmul(attention(rows, other), other.grid(offered)))
-            pooled.append(side.sum(self.compare(tf.nn.relu(tf.gather(own, side.word) + aligned))))
-        return self.aggregate(tf.concat(pooled, 1))
+        sums = [self.compared(embedded, *sides) for sides in (SIDES, SIDES[::-1])]
+        return self.aggregate(self.dropout(tf.concat(sums, 1), training=training))
+
+    def compared(self, embedded: Embedded, side: str, other: str) -> tf.Tensor:
+        """Σ G([a, β]) over one side's words a, where β is what a attends to in the other."""
+        a, b = embedded[side], embedded[other]
+        scores = tf.matmul(self.attend(a), self.attend(b), transpose_b=True)
+        beta = attention(scores, embedded[f"{other}_mask"]) @ b
+        compared = self.compare(tf.nn.relu(self.compare_own(a) + beta @ self.compare_aligned))
+        return tf.reduce_sum(compared * embedded[f"{side}_mask"][..., None], 1)
 
 
-def attention(scores: tf.Tensor, over: Sentences) -> tf.Tensor:
-    # With nothing to attend to, the weights fall on padding, whose vectors are zero.
-    return tf.nn.softmax(scores + (over.mask[:, None] - 1) * 1e9)
+class MatchingAttention(Layer):
+    """Decomposable Attention that is told what small data sets struggle to teach it.
+
+    Attention starts from the words' cosine similarity. The compare step also sees a·β, |a − β| and
+    `match_signals`, and its second layer spans three words. Pooling is by mean and max.
+    """
+
+    def __init__(self, words: int, width: int, hidden: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.width = hidden
+        self.sharpness = self.add_weight((), "ones", name="sharpness")
+        self.rarity = self.add_weight((words, 1), "ones", trainable=False, name="rarity")
+        self.attend = mlp([width, hidden // 2])
+        self.compare = dense(4 * width + MATCH_SIGNALS, hidden, "relu")
+        self.in_context = mlp([3 * hidden, hidden])
+        self.aggregate = mlp([4 * hidden + 2, hidden])
+        self.dropout = keras.layers.Dropout(dropout)
+
+    def adapt(self, id_counts: np.ndarray) -> None:
+        self.rarity.assign(1 - np.log1p(id_counts)[:, None] / np.log(2 + id_counts[1:].max()))
+
+    def call(self, embedded: Embedded, training: bool = False) -> tf.Tensor:
+        pooled = [self.compared(embedded, *sides, training) for sides in (SIDES, SIDES[::-1])]
+        return self.aggregate(self.dropout(tf.concat(pooled, 1), training=training))
+
+    def scores(self, keys: tf.Tensor, other_keys: tf.Tensor, cosine: tf.Tensor) -> tf.Tensor:
+        return 0.2 * tf.matmul(keys, other_keys, transpose_b=True) + 8 * self.sharpness * cosine
+
+    def compared(self, embedded: Embedded, side: str, other: str, training: bool) -> tf.Tensor:
+        a, b, mask = embedded[side], embedded[other], embedded[f"{side}_mask"][..., None]
+        ids, other_ids = embedded[f"{side}_ids"], embedded[f"{other}_ids"]
+        cosine = tf.matmul(*(tf.math.l2_normalize(one, -1) for one in (a, b)), transpose_b=True)
+        scores = self.scores(self.attend(a), self.attend(b), cosine)
+        beta = attention(scores, embedded[f"{other}_mask"]) @ b
+        same = tf.cast(ids[:, :, None] == other_ids[:, None], tf.float32) * mask
+        signals = match_signals(cosine, same, tf.gather(self.rarity.value, ids)[..., 0])
+        words = tf.concat([a, beta, a * beta, tf.abs(a - beta)], -1)
+        words *= self.dropout(tf.ones_like(words[:, :1]), training=training)  # one mask a sentence
+        compared = self.compare(tf.concat([words, 2 * signals], -1)) * mask
+        padded = tf.pad(compared, [[0, 0], [1, 1], [0, 0]])
+        three = tf.concat([compared, padded[:, :-2], padded[:, 2:]], -1)
+        values = self.in_context(three) * mask
+        return pool(tf.reduce_sum(values, 1), tf.reduce_max(values, 1), tf.reduce_sum(mask, 1))
+
+
+def match_signals(cosine: tf.Tensor, same: tf.Tensor, rarity: tf.Tensor) -> tf.Tensor:
+    """For each word: whether it recurs in the other sentence, how near the nearest is, how rare it
+    is, and the like for its neighbours. [rows, own, other] → [rows, own, MATCH_SIGNALS]."""
+    recurs, nearest = tf.reduce_max(same, 2), tf.nn.relu(tf.reduce_max(cosine, 2))
+    pair_recurs = tf.reduce_max(same * tf.pad(same, [[0, 0], [1, 0], [1, 0]])[:, :-1, :-1], 2)
+
+    def shifted(values: tf.Tensor, by: int) -> tf.Tensor:
+        return tf.pad(values, [[0, 0], [1, 1]])[:, 1 + by :][:, : tf.shape(values)[1]]
+
+    neighbours = [shifted(values, by) for values in (recurs, nearest) for by in (-1, 1)]
+    own = [recurs, nearest, rarity, rarity * (1 - recurs), pair_recurs, shifted(pair_recurs, 1)]
+    return tf.stack(own + neighbours, -1)
+
+
+def pool(total: tf.Tensor, peak: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+    """A sentence's mean, max and log length."""
+    return tf.concat([total / tf.maximum(length, 1), peak, 2 * tf.math.log1p(length) - 5], 1)

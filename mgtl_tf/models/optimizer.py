@@ -1,84 +1,119 @@
 """Adam that updates only the embedding rows a batch touched."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from mgtl_tf.models import replicas
-
-BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-7
-SHARED_SQUARE_FROM_WIDTH = 64
+from mgtl_tf.models.base import register
 
 
-class Adam:
-    """Keras's Adam rewrites every row of a table at every step. Here a row that has no gradient
-    keeps its value and its moments, so a step's cost does not depend on the table's size.
+@register
+class LazyAdam(keras.optimizers.Optimizer):
+    """Keras's Adam rewrites every row of a table at every step. Here a row with no gradient keeps
+    its value and its moments, so a step's cost does not depend on the table's size.
 
-    A wide table has one second moment per row, the mean over its columns. That saves a third of
-    the memory that training needs, where it needs most.
+    Args:
+        learning_rate: a number, or a Keras schedule.
+        beta_1: the decay of the gradient's running mean.
+        beta_2: the decay of its running square.
+        epsilon: is added to the root of that square.
+        kwargs: those of any Keras optimizer, such as `clipnorm`. `weight_decay` is decoupled, as
+            in AdamW, and shrinks only the rows that a step touches.
     """
 
-    def __init__(self, weights: Sequence[keras.Variable], learning_rate: float) -> None:
-        self.weights = [weight.value for weight in weights]
-        self.learning_rate = learning_rate
-        self.steps = tf.Variable(0.0, trainable=False)
-        self.moments = [
-            [tf.Variable(tf.zeros(shape), trainable=False) for shape in _moment_shapes(weight)]
-            for weight in weights
-        ]
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
+        self._row_wise: frozenset = frozenset()
 
-    @property
-    def variables(self) -> list[tf.Variable]:
-        return [self.steps, *tf.nest.flatten(self.moments)]
+    def share_second_moments(self, tables: Iterable[keras.Variable]) -> None:
+        """Before `build`: gives these tables one second moment per row, the mean over its columns.
+        For a wide table that saves a third of the memory that training needs."""
+        self._row_wise = frozenset(map(self._var_key, tables))
 
-    def minimize(self, tape: tf.GradientTape, loss: tf.Tensor) -> None:
-        gradients = tape.gradient(loss, self.weights)
-        for weight, gradient in zip(self.weights, gradients, strict=True):
-            if gradient is None:
-                raise ValueError(f"The loss does not depend on {weight.name}, which should train.")
-        gradients = replicas.average(gradients, self.steps)
-        steps = self.steps.assign_add(1.0)
-        powers = BETA_1**steps, BETA_2**steps
-        for weight, moments, gradient in zip(self.weights, self.moments, gradients, strict=True):
-            if isinstance(gradient, tf.IndexedSlices):
-                rate = self.learning_rate * tf.sqrt(1 - powers[1]) / (1 - powers[0])
-                _update_rows(weight, moments, gradient, rate)
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self._means, self._squares = [], []
+        for variable in variables:
+            self._means.append(self.add_variable_from_reference(variable, "momentum"))
+            if self._var_key(variable) in self._row_wise:
+                self._squares.append(self.add_variable((variable.shape[0], 1), name="velocity"))
             else:
-                tf.raw_ops.ResourceApplyAdam(
-                    var=weight.handle,
-                    m=moments[0].handle,
-                    v=moments[1].handle,
-                    beta1_power=powers[0],
-                    beta2_power=powers[1],
-                    lr=self.learning_rate,
-                    beta1=BETA_1,
-                    beta2=BETA_2,
-                    epsilon=EPSILON,
-                    grad=gradient,
-                )
+                self._squares.append(self.add_variable_from_reference(variable, "velocity"))
 
+    def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+        step = tf.cast(self.iterations + 1, tf.float32)
+        self._powers = self.beta_1**step, self.beta_2**step  # once for all variables
+        super().apply(grads, trainable_variables)
 
-def _moment_shapes(weight: keras.Variable) -> list[Sequence[int]]:
-    is_wide_table = weight.name == "table" and weight.shape[-1] >= SHARED_SQUARE_FROM_WIDTH
-    return [weight.shape, (weight.shape[0], 1) if is_wide_table else weight.shape]
+    def update_step(self, gradient: Any, variable: Any, learning_rate: tf.Tensor) -> None:
+        place, powers = self._get_variable_index(variable), self._powers
+        weight = variable.value if isinstance(variable, keras.Variable) else variable
+        mean, square = self._means[place].value, self._squares[place].value
+        decays = self.weight_decay and self._use_weight_decay(variable)
+        rate = tf.convert_to_tensor(learning_rate, tf.float32)
+        kept = 1 - rate * self.weight_decay if decays else None
+        if square.shape != weight.shape and not isinstance(gradient, tf.IndexedSlices):
+            gradient = tf.IndexedSlices(gradient, tf.range(weight.shape[0]))
+        if isinstance(gradient, tf.IndexedSlices):
+            rate *= tf.sqrt(1 - powers[1]) / (1 - powers[0])
+            self._update_rows(weight, mean, square, gradient, rate, kept)
+            return
+        if decays:
+            weight.assign(weight * kept)
+        tf.raw_ops.ResourceApplyAdam(
+            var=weight.handle,
+            m=mean.handle,
+            v=square.handle,
+            beta1_power=powers[0],
+            beta2_power=powers[1],
+            lr=rate,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=gradient,
+        )
 
+    def _update_rows(
+        self,
+        table: tf.Variable,
+        means: tf.Variable,
+        squares: tf.Variable,
+        slices: tf.IndexedSlices,
+        rate: tf.Tensor,
+        kept: tf.Tensor | None,
+    ) -> None:
+        rows, places = tf.unique(slices.indices)
+        gradient = tf.cond(
+            tf.size(rows) == tf.size(places),
+            lambda: slices.values,
+            lambda: tf.math.unsorted_segment_sum(slices.values, places, tf.size(rows)),
+        )
+        mean = self.beta_1 * tf.gather(means, rows) + (1 - self.beta_1) * gradient
+        square = tf.square(gradient)
+        if squares.shape != table.shape:
+            square = tf.reduce_mean(square, 1, keepdims=True)
+        square = self.beta_2 * tf.gather(squares, rows) + (1 - self.beta_2) * square
+        # Reading and writing the rows takes half the time of `scatter_sub`.
+        values = tf.gather(table, rows) if kept is None else tf.gather(table, rows) * kept
+        values -= mean * (rate / (tf.sqrt(square) + self.epsilon))
+        for variable, update in ((means, mean), (squares, square), (table, values)):
+            variable.scatter_update(tf.IndexedSlices(update, rows))
 
-def _update_rows(
-    table: tf.Variable, moments: Sequence[tf.Variable], slices: tf.IndexedSlices, rate: tf.Tensor
-) -> None:
-    rows, places = tf.unique(slices.indices)
-    gradient = tf.cond(
-        tf.size(rows) == tf.size(places),
-        lambda: slices.values,
-        lambda: tf.math.unsorted_segment_sum(slices.values, places, tf.size(rows)),
-    )
-    mean = BETA_1 * tf.gather(moments[0], rows) + (1 - BETA_1) * gradient
-    square = tf.square(gradient)
-    if moments[1].shape != table.shape:
-        square = tf.reduce_mean(square, 1, keepdims=True)
-    square = BETA_2 * tf.gather(moments[1], rows) + (1 - BETA_2) * square
-    # Reading and writing the rows takes half the time of `scatter_sub`.
-    moved = tf.gather(table, rows) - mean * (rate / (tf.sqrt(square) + EPSILON))
-    for variable, values in zip((*moments, table), (mean, square, moved), strict=True):
-        variable.scatter_update(tf.IndexedSlices(values, rows))
+    def _apply_weight_decay(self, variables: Sequence[keras.Variable]) -> None:
+        """Left to `update_step`, which knows the rows."""
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"beta_1": self.beta_1, "beta_2": self.beta_2, "epsilon": self.epsilon}
+        return super().get_config() | own

@@ -2,88 +2,112 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.store.rows import TARGET, Rows
-from mgtl_tf.models.layers import Embedded, Layer, Mlp
+from mgtl_tf.data.store.rows import TARGET
+from mgtl_tf.models.base import Embedded, Layer, Model
+from mgtl_tf.models.embeddings import Embeddings
+from mgtl_tf.models.layers import mlp
+
+SOURCE_GAIN = 10  # one bias has to move as fast as a whole network's output
 
 
 class Heads(Layer):
-    """One head per domain. With `common`, each is a correction to a head that all share, so a
-    small target need not learn a whole head alone."""
+    """Features [rows, widths[0]] → [rows, outputs], by a head per domain.
 
-    def __init__(self, widths: Sequence[int], base_rates: Sequence[float], common: bool) -> None:
+    With `common`, each head corrects one that all domains share, so that a small target need not
+    learn a whole head alone.
+    """
+
+    def __init__(self, widths: Sequence[int], outputs: int, domains: int, common: bool) -> None:
         super().__init__()
-        self.common = Mlp(widths, logit=True) if common else None
-        self.own = [Mlp(widths, logit=True) for _ in base_rates]
-        for head, rate in zip(self.own, base_rates, strict=True):
-            assert head.last
-            head.last.bias.assign_add(np.full(head.last.bias.shape, np.log(rate / (1 - rate))))
-            if common:
-                head.last.kernel.assign(np.zeros(head.last.kernel.shape))
+        self.common = mlp(widths, outputs) if common else None
+        self.own = [mlp(widths, outputs) for _ in range(domains)]
+        for head in self.own if common else ():
+            head.layers[-1].kernel.assign(np.zeros((widths[-1], outputs)))
 
-    def call(self, features: tf.Tensor, *, domain: tf.Tensor | int) -> tf.Tensor:
-        """[rows, width] → logits, for one domain or each row's own."""
+    def start_from(self, biases: Sequence[np.ndarray]) -> None:
+        """Gives each domain's head the outputs that it should have before it has learnt."""
+        for head, bias in zip(self.own, biases, strict=True):
+            head.layers[-1].bias.assign(bias)
+
+    def call(self, features: tf.Tensor, *, domain: tf.Tensor | int = TARGET) -> tf.Tensor:
+        """`domain` is one for all rows, or each row's own."""
         if isinstance(domain, int):
             own = self.own[domain](features)
         else:
+            is_own = tf.unstack(tf.one_hot(domain, len(self.own), axis=0)[..., None])
             own = tf.add_n(
-                [
-                    head(features) * tf.cast(domain == index, tf.float32)
-                    for index, head in enumerate(self.own)
-                ]
+                [head(features) * one for head, one in zip(self.own, is_own, strict=True)]
             )
         return own + self.common(features) if self.common else own
 
 
-class TransferModel(Layer):
-    """ids → `embeddings` → `encoder` (both shared by all domains) → `heads`."""
+class TransferModel(Model):
+    """ids → `embeddings` → `backbone` → `heads`. All domains share the first two.
 
-    def __init__(self, embeddings: keras.Layer, encoder: keras.Layer, heads: Heads) -> None:
+    Calling it gives the target's outputs, or those of another `domain`.
+    """
+
+    embeddings: Embeddings
+    backbone: keras.Layer  # has the `width` of its features
+    heads: Heads
+
+    def call(
+        self, ids: tf.Tensor, *, domain: tf.Tensor | int = TARGET, training: bool = False
+    ) -> tf.Tensor:
+        return self.heads(self.features(ids, training), domain=domain)
+
+    def features(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return self.backbone(self.embeddings(ids, training=training), training=training)
+
+    def adapt(self, ids: np.ndarray | None = None, counts: np.ndarray | None = None) -> None:
+        """Before training, shows the model the training `ids`, or how often each id occurs."""
+        if counts is None:
+            counts = np.bincount(np.ravel(ids), minlength=self.embeddings.table.shape[0])  # type: ignore[arg-type]
+        for part in (self.embeddings, self.backbone):
+            if isinstance(part, Layer) and hasattr(part, "adapt"):
+                part.adapt(counts)
+
+
+class UserBackbone(Layer):
+    """A user's own Keras layer as the backbone. It has to return [rows, features]."""
+
+    def __init__(
+        self, layer: keras.Layer, sample: Embedded, unpack: Callable | None = None
+    ) -> None:
         super().__init__()
-        self.embeddings, self.encoder, self.heads = embeddings, encoder, heads
+        self.layer, self.unpack = layer, unpack
+        self.width = self.call(sample).shape[-1]
 
-    def embed(self, ids: tf.Tensor, training: bool = False) -> Embedded:
-        return self.embeddings(ids, training=training)
-
-    def logits(self, embedded: Embedded, domain: int = TARGET) -> tf.Tensor:
-        return self.heads(self.encoder(embedded), domain=domain)
-
-    def predict(self, ids: tf.Tensor) -> tf.Tensor:
-        return self.logits(self.embed(ids))
-
-    def features(self, ids: tf.Tensor) -> tf.Tensor:
-        return self.encoder(self.embed(ids))
-
-    def forward(self, rows: Rows, embedded: Embedded | None = None) -> "Forward":
-        """A training pass, with each row under its own domain's head."""
-        embedded = embedded or self.embed(rows.ids, training=True)
-        features = self.encoder(embedded, training=True)
-        logits = self.heads(features, domain=rows.domain)
-        return Forward(features, logits, embedded.get("penalty", 0.0))
-
-    def loss(self, rows: Rows, embedded: Embedded | None = None) -> tf.Tensor:
-        """Eq. 13's objective."""
-        return self.forward(rows, embedded).loss(rows)
+    def call(self, embedded: Embedded, training: bool = False) -> tf.Tensor:
+        return self.layer(self.unpack(embedded) if self.unpack else embedded, training=training)
 
 
-class Forward(NamedTuple):
-    features: tf.Tensor
-    logits: tf.Tensor
-    penalty: tf.Tensor
+class RowSelector(Model):
+    """ids → `embeddings` of its own → `network` → the logit [rows, 1] of keeping each row.
 
-    def loss(self, rows: Rows) -> tf.Tensor:
-        return mean_log_loss(rows, self.logits) + self.penalty
+    Several `sources` get a bias each, since their rows may look just alike.
+    """
 
+    embeddings: Embeddings
+    network: keras.Layer
 
-def mean_log_loss(rows: Rows, logits: tf.Tensor) -> tf.Tensor:
-    """Weighted by the rows' weights; 0 if those are all 0."""
-    losses = tf.reduce_sum((tf.nn.softplus(logits) - rows.label * logits) * rows.weight)
-    return tf.math.divide_no_nan(losses, tf.reduce_sum(rows.weight))
+    def __init__(self, sources: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.biases = self.add_weight((sources,), "zeros") if sources > 1 else None
+
+    def call(
+        self, ids: tf.Tensor, *, domain: tf.Tensor | int = 1, training: bool = False
+    ) -> tf.Tensor:
+        logits = self.network(self.embeddings(ids, training=training))
+        if self.biases is None:
+            return logits
+        return logits + SOURCE_GAIN * tf.gather(self.biases.value, domain - 1)[..., None]
 
 
 @dataclass(frozen=True)
@@ -91,30 +115,5 @@ class Networks:
     """Each call makes a fresh network."""
 
     model: Callable[[], TransferModel]
-    discriminator: Callable[
-        [], keras.Layer
-    ]  # the model's `Embedded` → a logit, high for the target
-    selector: Callable[[], keras.Layer]  # ids → a logit, on embeddings of its own
-
-
-class Chain(Layer):
-    def __init__(self, *layers: keras.Layer) -> None:
-        super().__init__()
-        self.layers = list(layers)
-
-    def call(self, values: tf.Tensor | Embedded) -> tf.Tensor:
-        for layer in self.layers:
-            values = layer(values)
-        return values
-
-
-class UserEncoder(Layer):
-    """A user's Keras layer, which takes plain tensors and returns [rows, width]."""
-
-    def __init__(self, layer: keras.Layer, unpack: Callable, sample: Embedded) -> None:
-        super().__init__()
-        self.layer, self.unpack = layer, unpack
-        self.width = self.call(sample).shape[-1]
-
-    def call(self, embedded: Embedded, training: bool = False) -> tf.Tensor:
-        return self.layer(self.unpack(embedded), training=training)
+    discriminator: Callable[[], keras.Model]  # reads what the model's embeddings give
+    selector: Callable[[], RowSelector]

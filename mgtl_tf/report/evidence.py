@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgtl_tf.data.features.encoder import Encoder
 from mgtl_tf.data.features.fields import ANONYMOUS_ROWS, Buckets, Vector
+from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Outcome
-from mgtl_tf.training.metrics import auc
+from mgtl_tf.objectives import Objective
 
 BARS = 10
 
@@ -19,14 +19,14 @@ class Evidence(NamedTuple):
     """One trained model, as the report sees it."""
 
     name: str
-    test_logits: np.ndarray
+    test_outputs: np.ndarray
     outcomes: Sequence[Outcome]
     source_scores: np.ndarray | None  # of the data's example rows
     threshold: float
 
 
 @dataclass
-class Distribution:
+class Shift:
     """One field's values in the source, its kept and dropped parts, and the target."""
 
     name: str
@@ -35,17 +35,17 @@ class Distribution:
     distances: dict[str, float]  # by group, to the target
 
 
-def distributions(encoder: Encoder, groups: dict[str, np.ndarray]) -> list[Distribution]:
+def shifts(preprocessor: Preprocessor, groups: dict[str, np.ndarray]) -> list[Shift]:
     """For each field, the most shifted first. `groups` holds ids by name, `target` among them.
 
     The distance is Wasserstein-1, from 0 to 1. Numbers lie along their buckets. Categories are
     all 1 apart, which makes it the total variation.
     """
     found = []
-    for index, field in enumerate(encoder.fields):
+    for index, field in enumerate(preprocessor.fields):
         if isinstance(field, Vector):
             continue
-        counts = {name: _counts(encoder, index, ids) for name, ids in groups.items()}
+        counts = {name: _counts(preprocessor, index, ids) for name, ids in groups.items()}
         shares = {name: count / count.sum() for name, count in counts.items() if count.any()}
         if not {"source", "target"} <= shares.keys():
             continue
@@ -60,7 +60,7 @@ def distributions(encoder: Encoder, groups: dict[str, np.ndarray]) -> list[Distr
             bins = [[id] for id in np.argsort(-overall, kind="stable")[:BARS] if overall[id]]
             labels = [field.describe(ids[0]) for ids in bins]
         binned = {n: np.array([share[ids].sum() for ids in bins]) for n, share in shares.items()}
-        found.append(Distribution(field.name, labels, binned, distances))
+        found.append(Shift(field.name, labels, binned, distances))
     return sorted(found, key=lambda one: -one.distances["source"])
 
 
@@ -72,13 +72,15 @@ class Value(NamedTuple):
     surprise: float  # standard errors from the overall keep rate
 
 
-def telling_values(encoder: Encoder, ids: np.ndarray, kept: np.ndarray) -> list[Value]:
+def telling_values(preprocessor: Preprocessor, ids: np.ndarray, kept: np.ndarray) -> list[Value]:
     """Column values, from the most surely dropped to the most surely kept."""
     rate, values = kept.mean(), []
-    for index, field in enumerate(encoder.fields):
+    for index, field in enumerate(preprocessor.fields):
         if isinstance(field, Vector):
             continue
-        rows, kept_rows = (_counts(encoder, index, part, once=True) for part in (ids, ids[kept]))
+        rows, kept_rows = (
+            _counts(preprocessor, index, part, once=True) for part in (ids, ids[kept])
+        )
         if isinstance(field, Buckets):
             bins = {field.span(b[0], b[-1]): b for b in _even_bins(rows)}
         else:
@@ -93,20 +95,25 @@ def telling_values(encoder: Encoder, ids: np.ndarray, kept: np.ndarray) -> list[
     return sorted(values, key=lambda value: value.surprise)
 
 
-def group_aucs(rows: Rows, groups: np.ndarray, logits: Sequence[np.ndarray]) -> np.ndarray:
-    """[group, rows, an AUC per model] for each group with both classes, the largest first."""
-    order = np.argsort(groups, kind="stable")
-    table = [
-        [groups[part[0]], len(part), *(auc(label, z[part], rows.weight[part]) for z in logits)]
-        for part in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-        if (label := rows.label[part]) @ rows.weight[part] > 0 and (1 - label) @ rows.weight[part]
-    ]
-    return np.array(sorted(table, key=lambda row: -row[1])).reshape(-1, 2 + len(logits))
+def by_group(
+    objective: Objective, rows: Rows, groups: np.ndarray, outputs: Sequence[np.ndarray]
+) -> np.ndarray:
+    """[group, rows, the headline metric per model] for each group whose labels vary, the largest
+    first."""
+    order, table = np.argsort(groups, kind="stable"), []
+    for part in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+        own = rows.take(part)
+        if objective.varies(objective.totals(own.label, own.weight)):
+            grades = (objective.estimate(objective.headline, own, one[part]) for one in outputs)
+            table.append([groups[part[0]], len(part), *(grade.value for grade in grades)])
+    return np.array(sorted(table, key=lambda row: -row[1])).reshape(-1, 2 + len(outputs))
 
 
-def _counts(encoder: Encoder, field: int, ids: np.ndarray, once: bool = False) -> np.ndarray:
+def _counts(
+    preprocessor: Preprocessor, field: int, ids: np.ndarray, once: bool = False
+) -> np.ndarray:
     """With `once`, an id counts once however often a row repeats it."""
-    layout = encoder.layout
+    layout = preprocessor.layout
     values = np.sort(ids[:, layout.field_of_slot == field], 1)
     used = (values > 0) & (np.diff(values, prepend=0) > 0 if once else True)
     return np.bincount(values[used] - layout.offsets[field], minlength=layout.sizes[field])

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.special import expit
 
 from mgtl_tf.data.store.rows import Rows
-from mgtl_tf.report.evidence import Distribution, Evidence
+from mgtl_tf.objectives import Objective
+from mgtl_tf.objectives.metrics import Metric
+from mgtl_tf.report.evidence import Evidence, Shift
 
 COLOURS = {"source": "#9aa5b1", "kept": "#1f77b4", "target": "#e8822a"}
 # Labels are users' text, in which a $ is a dollar. The browser draws it, in any script.
@@ -45,9 +46,13 @@ def as_uri(figure: Figure) -> str:
 
 
 @matplotlib.rc_context(STYLE)
-def learning(models: Sequence[Evidence]) -> Figure:
+def learning(objective: Objective, models: Sequence[Evidence]) -> Figure:
     figure, panels = canvas(3)
-    titles = {"auc": "Validation AUC", "logloss": "Validation log loss", "keep_rate": "Keep rate"}
+    titles = {
+        "score": f"Validation {objective.score_metric.title}",
+        "loss": f"Validation {objective.loss_metric.title}",
+        "keep_rate": "Keep rate",
+    }
     for panel, (measure, title) in zip(panels, titles.items(), strict=True):
         for model in models:
             start = 0
@@ -66,18 +71,20 @@ def learning(models: Sequence[Evidence]) -> Figure:
 
 
 @matplotlib.rc_context(STYLE)
-def calibration(rows: Rows, models: Sequence[Evidence]) -> Figure:
+def calibration(objective: Objective, rows: Rows, models: Sequence[Evidence]) -> Figure:
     figure, (panel,) = canvas(1, height=3.2)
     for model in models:
-        parts = np.array_split(np.argsort(model.test_logits), min(10, len(rows.ids)))
+        points = objective.calibration_points(rows, model.test_outputs)
+        parts = np.array_split(np.argsort(points[0]), min(10, len(rows.ids)))
         parts = [part for part in parts if rows.weight[part].any()]
         predicted, observed = (
             [np.average(values[part], weights=rows.weight[part]) for part in parts]
-            for values in (expit(model.test_logits), rows.label)
+            for values in points
         )
         panel.plot(predicted, observed, "-o", markersize=4, label=model.name)
-    panel.axline((0, 0), slope=1, color=COLOURS["source"], linestyle=":")
-    panel.set(xlabel="predicted rate, by tenths of the test rows", ylabel="observed rate")
+    panel.axline((predicted[0], predicted[0]), slope=1, color=COLOURS["source"], linestyle=":")
+    across, up = objective.calibration_axes
+    panel.set(xlabel=f"{across},\nby tenths of the test rows", ylabel=up)
     panel.legend()
     return figure
 
@@ -92,7 +99,7 @@ def scores(values: np.ndarray, threshold: float) -> Figure:
 
 
 @matplotlib.rc_context(STYLE)
-def distributions(fields: Sequence[Distribution]) -> Figure:
+def shifts(fields: Sequence[Shift]) -> Figure:
     """The paper's Figure 6."""
     figure, panels = canvas(len(fields))
     for panel, field in zip(panels, fields, strict=True):
@@ -109,11 +116,12 @@ def distributions(fields: Sequence[Distribution]) -> Figure:
 
 
 @matplotlib.rc_context(STYLE)
-def comparison(table: pd.DataFrame) -> Figure:
+def comparison(table: pd.DataFrame, metric: Metric) -> Figure:
     figure = Figure((6, 1.2 + 0.3 * len(table)), layout="constrained")
     panel = figure.add_subplot()
-    panel.errorbar(table["auc"], table["method"], xerr=table["auc_sd"].fillna(0), fmt="o")
-    panel.set_xlabel("test AUC: mean and standard deviation over seeds")
+    spread = table[f"{metric.name}_sd"].fillna(0)
+    panel.errorbar(table[metric.name], table["method"], xerr=spread, fmt="o")
+    panel.set_xlabel(f"test {metric.title}: mean and standard deviation over seeds")
     panel.invert_yaxis()
     return figure
 

@@ -1,71 +1,82 @@
 """report.html: did the source help, which rows were dropped, and why?"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import gin
 import jinja2
 import numpy as np
 import pyarrow as pa
-from scipy.special import expit
 
 from mgtl_tf.atomic import write_text
-from mgtl_tf.bounds import Whole
+from mgtl_tf.bounds import NonNegativeInt
 from mgtl_tf.data.features.fields import ANONYMOUS_ROWS
 from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema.cells import as_text
 from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.row_keys import cell_keys
-from mgtl_tf.data.schema.splits import Split
 from mgtl_tf.data.store.dataset import EXAMPLE_ROWS, Data
 from mgtl_tf.report import evidence, figures
 from mgtl_tf.report.evidence import Evidence
-from mgtl_tf.training.metrics import differences
+from mgtl_tf.selection import is_kept
 
 SHOWN = 10
 
 
-@gin.configurable
-class Report:
-    """`group_column` (by default the split's) adds per-group AUC. `example_rows` quotes that
-    many of the lowest and of the highest scored source rows, whoever's they are."""
+@dataclass(frozen=True)
+class ReportSettings:
+    """What report.html shows.
 
-    def __init__(
-        self, data: Data, group_column: str | None = None, example_rows: Whole = 0
-    ) -> None:
-        self.data, self.example_rows = data, example_rows
-        self.group_column = group_column or Split().group_column
+    Args:
+        group_column: a column within whose groups the model is graded too. None is
+            `Split.group_column`.
+        example_rows: how many of the lowest and of the highest scored source rows to quote in
+            full, whoever's they are.
+    """
+
+    group_column: str | None = None
+    example_rows: NonNegativeInt = 0
+
+
+class Report:
+    def __init__(self, data: Data, settings: ReportSettings, split_group: str | None) -> None:
+        self.data, self.example_rows = data, settings.example_rows
+        self.group_column = settings.group_column or split_group
         # Read now, so that a wrong name fails before training.
         self.groups = _groups(data.test_chunks, self.group_column) if self.group_column else None
 
     def write(self, path: Path, metrics: Mapping[str, Any], models: Sequence[Evidence]) -> None:
         """`models` is the one asked for, then the target-only one if that is another."""
-        test, logits = self.data.test, [model.test_logits for model in models]
-        observed = np.average(test.label, weights=test.weight)
+        test, objective = self.data.test, self.data.objective
+        outputs = [model.test_outputs for model in models]
+        points = [objective.calibration_points(test, one) for one in outputs]
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("mgtl_tf.report", "."),
             autoescape=True,
             undefined=jinja2.StrictUndefined,
         )
-        environment.filters["f"] = format
+        environment.filters |= {"f": format, "metric": figure}
         page = environment.get_template("page.html").render(
             data=self.data,
             metrics=metrics,
             models=models,
-            gaps=differences(test, *logits) if len(models) == 2 else None,
-            rate_ratios=[np.average(expit(z), weights=test.weight) / observed for z in logits],
-            groups=self._by_group(logits),
-            learning=figures.as_uri(figures.learning(models)),
-            calibration=figures.as_uri(figures.calibration(test, models)),
+            objective=objective,
+            gaps={m.name: objective.difference(m, test, *outputs) for m in objective.metrics}
+            if len(models) == 2
+            else None,
+            means=[np.average(one, 1, test.weight) for one in points],
+            groups=self._by_group(outputs),
+            learning=figures.as_uri(figures.learning(objective, models)),
+            calibration=figures.as_uri(figures.calibration(objective, test, models)),
             **self._selection(models[0]),
         )
         write_text(path, page)
 
-    def _by_group(self, logits: Sequence[np.ndarray]) -> dict[str, Any] | None:
+    def _by_group(self, outputs: Sequence[np.ndarray]) -> dict[str, Any] | None:
         if self.groups is None or self.group_column is None:
             return None
-        table = evidence.group_aucs(self.data.test, self.groups, logits)
+        table = evidence.by_group(self.data.objective, self.data.test, self.groups, outputs)
         chunks = self.data.test_chunks
         names = pa.concat_arrays([as_text(chunk.column(self.group_column)) for chunk in chunks])
         return {
@@ -73,8 +84,8 @@ class Report:
             "count": len(table),
             "mean": np.average(table[:, 2:], 0, table[:, 1]) if len(table) else [],
             "largest": [
-                (names[int(np.argmax(self.groups == group))].as_py(), int(rows), aucs)
-                for group, rows, *aucs in table[:SHOWN]
+                (names[int(np.argmax(self.groups == group))].as_py(), int(rows), grades)
+                for group, rows, *grades in table[:SHOWN]
                 if rows >= ANONYMOUS_ROWS
             ],
         }
@@ -83,9 +94,9 @@ class Report:
         data, ids, scores = self.data, self.data.example_rows.ids, model.source_scores
         groups, selection = {"source": ids, "target": data.target.sample(EXAMPLE_ROWS).ids}, None
         if scores is not None:
-            kept, order = scores > model.threshold, np.argsort(scores, kind="stable")
+            kept, order = is_kept(scores, model.threshold), np.argsort(scores, kind="stable")
             groups |= {"kept": ids[kept], "dropped": ids[~kept]}
-            values = evidence.telling_values(data.encoder, ids, kept)
+            values = evidence.telling_values(data.preprocessor, ids, kept)
             selection = {
                 "histogram": figures.as_uri(figures.scores(scores, model.threshold)),
                 "most_dropped": [value for value in values[:SHOWN] if value.surprise < -3],
@@ -93,8 +104,8 @@ class Report:
                 "lowest": [self._example(row, scores) for row in order[: self.example_rows]],
                 "highest": [self._example(row, scores) for row in order[::-1][: self.example_rows]],
             }
-        fields = evidence.distributions(data.encoder, groups)
-        shifts = figures.as_uri(figures.distributions(fields[:6])) if fields else None
+        fields = evidence.shifts(data.preprocessor, groups)
+        shifts = figures.as_uri(figures.shifts(fields[:6])) if fields else None
         return {
             "selection": selection,
             "fields": fields[:20],
@@ -105,10 +116,12 @@ class Report:
     def _example(self, row: int, scores: np.ndarray) -> dict[str, str]:
         """Only columns that the model reads: an ignored one may be private."""
         cells, place = {"score": f"{scores[row]:.3f}"}, row
-        for chunk, rows in self.data.examples:
+        for chunk, _ in self.data.examples:
             if place < len(chunk):
-                cells["label"] = str(int(rows.label[place]))
-                for column in self.data.encoder.columns[:30]:
+                cells["label"] = as_text(chunk.column(self.data.objective.labels.column))[
+                    place
+                ].as_py()
+                for column in self.data.preprocessor.columns[:30]:
                     value = (
                         chunk.column(column.name)[place].as_py() if column.name in chunk else None
                     )
@@ -116,6 +129,11 @@ class Report:
                 break
             place -= len(chunk)
         return cells
+
+
+def figure(value: float, sign: str = "") -> str:
+    """A metric's value. An error in the label's own units may be of any size."""
+    return format(value, f"{sign}.4f" if 1e-4 <= abs(value) < 1e3 or not value else f"{sign},.6g")
 
 
 def _groups(chunks: Sequence[Chunk], name: str) -> np.ndarray:

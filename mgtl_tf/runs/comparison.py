@@ -1,88 +1,73 @@
 """Methods × seeds on one data set."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import gin
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from mgtl_tf.atomic import publishing, remove, write_json, write_text
-from mgtl_tf.data.io.inputs import Inputs
-from mgtl_tf.data.store.dataset import Rules, prepare
-from mgtl_tf.data.store.rows import Rows
+from mgtl_tf.data.store.dataset import Data, prepare
 from mgtl_tf.errors import UserError
-from mgtl_tf.methods.base import Method
+from mgtl_tf.methods.base import Method, Setup
 from mgtl_tf.report import figures
-from mgtl_tf.runs import config, migrations
+from mgtl_tf.report.page import figure
+from mgtl_tf.runs import migrations
+from mgtl_tf.runs.config import Config
 from mgtl_tf.runs.console import describe
 from mgtl_tf.runs.fingerprints import fingerprints
-from mgtl_tf.runs.fitting import build, fit
-from mgtl_tf.runs.folder import RunFolder, own_settings
-from mgtl_tf.runs.settings import Settings, settings
-from mgtl_tf.training.distribution import Cluster, configured_workers
-from mgtl_tf.training.metrics import differences
+from mgtl_tf.runs.fitting import build, train_method
+from mgtl_tf.runs.folder import FORMAT_VERSION, RunFolder
+from mgtl_tf.runs.identity import Identity
+from mgtl_tf.runs.train import claim, folder_of
 
 
 def compare(
-    base: Settings,
-    inputs: Inputs,
-    methods: Sequence[str],
-    seeds: int,
-    switch_to: Callable[[str], None],
+    base: Config, configs: Mapping[str, Config], methods: Sequence[str], seeds: int
 ) -> pd.DataFrame:
     """Each result is stored as it comes, so a repeat does only what is missing, and more methods
     or seeds can be added later. There is no fallback here: each method stands for itself."""
     if not methods:
         raise UserError("Name at least one method in --methods.")
-    if configured_workers().count > 1 or Cluster().devices > 1:
+    if base.cluster.workers > 1 or base.cluster.devices > 1:
         raise UserError("compare runs on one device. Unset TF_CONFIG and Cluster.devices.")
-    for name in methods:
-        config.method_file(name)
-    prints = fingerprints(base, inputs) | {"command": "compare"}
-    folder = (
-        RunFolder(base.run_dir) if base.run_dir else migrations.default_folder("compare", prints)
-    )
-    with folder.claim(migrations.fingerprints(folder, prints)):
-        rules = migrations.first_rules(Rules()) if migrations.is_resuming_first(folder) else Rules()
-        data = prepare(inputs, base.task, folder.scratch, rules=rules)
-        networks = base.task.networks(data)
+    inputs, task = base.open_inputs(), base.settings.task
+    data_identity = fingerprints(task, inputs) | {"command": "compare"}
+    folder = folder_of(base, "compare", data_identity)
+    with claim(folder, base, data_identity):
+        rules = migrations.as_begun(folder).rules(base.rules) if folder.has_work else base.rules
+        data = prepare(inputs, task, rules, folder.scratch)
+        networks, headline = task.networks(data), data.objective.headline
         print("\n".join(describe(inputs, data)))
-        folder.begin(prints)
+        folder.begin(Identity(base.values, data_identity), base.as_gin)
 
         @cache
         def result(name: str, seed: int) -> dict[str, Any]:
-            path = _result_path(folder, name, seed)
-            # The paper's control keeps as many rows as MGTL did.
-            rate = result("mgtl", seed)["keep_rate"] if name == "random" else None
-            switch_to(name)
-            if rate is not None:
-                gin.bind_parameter("RandomSelection.keep_rate", rate)
-            _forget_if_changed(path)
+            path, config = _result_path(folder, name, seed), configs[name]
+            make = config.settings.method
+            if name == "random":  # the paper's control keeps as many rows as MGTL did
+                rate = result("mgtl", seed)["keep_rate"]
+                make, config = partial(make, keep_rate=rate), _with_keep_rate(config, rate)
+            _forget_if_changed(path, config)
             if not path.exists():
-                method = build(settings().method, networks, data, seed)
-                if migrations.is_resuming_first(folder):
-                    migrations.set_aside_misfit(_beside(path, ".npz"), method)
-                _train(method, seed, path)
+                _train(build(make, Setup(networks, data, config.recipe), seed), seed, path)
             found = stored_result(folder, name, seed)
-            print(
-                f"  {name}, seed {seed}: validation AUC {found['validation']['auc']:.4f}",
-                flush=True,
-            )
+            value = figure(found["validation"][headline.name])
+            print(f"  {name}, seed {seed}: validation {headline.title} {value}", flush=True)
             return found
 
-        numbers = range(base.seed, base.seed + seeds)
-        table = summarise({name: [result(name, n) for n in numbers] for name in methods}, data.test)
+        numbers = range(base.settings.seed, base.settings.seed + seeds)
+        table = summarise({name: [result(name, n) for n in numbers] for name in methods}, data)
         text = _as_text(table)
         write_text(folder.path / "comparison.txt", text + "\n")
         write_text(folder.path / "comparison.csv", table.to_csv(index=False))
         with publishing(folder.path / "comparison.png") as draft:
-            figures.comparison(table).savefig(draft, format="png", dpi=150)
+            figures.comparison(table, headline).savefig(draft, format="png", dpi=150)
     print(f"\n{text}\n\nWritten to {folder.path}/comparison.txt, .csv and .png")
     return table
 
@@ -95,67 +80,68 @@ def _beside(result: Path, suffix: str) -> Path:
     return result.with_suffix("").with_suffix(suffix)
 
 
-def _forget_if_changed(result: Path) -> None:
+def _with_keep_rate(config: Config, rate: float) -> Config:
+    return replace(config, values={**config.values, "RandomSelection.keep_rate": repr(rate)})
+
+
+def _forget_if_changed(result: Path, config: Config) -> None:
     """A method's own gin file is no part of the comparison's identity, and may have been edited."""
-    path, bound = _beside(result, ".json"), own_settings()
-    if path.exists() and json.loads(path.read_bytes()) != bound:
+    path = _beside(result, ".json")
+    if path.exists() and migrations.result_settings(path, config) != config.values:
         remove(result)
         remove(_beside(result, ".npz"))
-    write_json(path, bound)
+    write_json(path, {"format_version": FORMAT_VERSION, "settings": dict(config.values)})
 
 
 def stored_result(folder: RunFolder, method: str, seed: int) -> dict[str, Any]:
-    """One run's grades, effort, `outcomes` and test `logits`."""
+    """One run's grades, effort, `outcomes` and test `outputs`."""
     with np.load(_result_path(folder, method, seed)) as stored:
-        return json.loads(str(stored["figures"])) | {"logits": stored["logits"]}
+        return json.loads(str(stored["figures"])) | {"outputs": migrations.result_outputs(stored)}
 
 
 def _train(method: Method, seed: int, path: Path) -> None:
     checkpoint = _beside(path, ".npz")
-    fitted = fit(method, seed, checkpoint=checkpoint)
+    fitted = train_method(method, seed, checkpoint=checkpoint)
     outcomes = [asdict(outcome) for outcome in fitted.trainer.outcomes]
     found = fitted.grades() | fitted.effort() | {"outcomes": outcomes}
     with publishing(path) as draft, draft.open("wb") as file:
-        np.savez(file, figures=json.dumps(found), logits=fitted.test_logits)
+        np.savez(file, figures=json.dumps(found), outputs=fitted.test_outputs)
     remove(checkpoint)
 
 
-def summarise(results: dict[str, list[dict[str, Any]]], test: Rows) -> pd.DataFrame:
+def summarise(results: dict[str, list[dict[str, Any]]], data: Data) -> pd.DataFrame:
     """One row per method, best first, each tested against the best of the others."""
-    aucs = {name: np.array([run["test"]["auc"] for run in runs]) for name, runs in results.items()}
-    ranked = sorted(results, key=lambda name: -aucs[name].mean())
+    objective, metric = data.objective, data.objective.headline
+    key, sign = metric.name, -1 if metric.higher_is_better else 1
+    grades = {name: np.array([run["test"][key] for run in runs]) for name, runs in results.items()}
+    ranked = sorted(results, key=lambda name: sign * grades[name].mean())
     rows = []
     for name in ranked:
         runs = pd.json_normalize(results[name]).select_dtypes("number")
         row = {
             "method": name,
-            "auc": runs["test.auc"].mean(),
-            "auc_sd": runs["test.auc"].std(),
-            "accuracy": runs["test.accuracy"].mean(),
-            "logloss": runs["test.logloss"].mean(),
-            "validation_auc": runs["validation.auc"].mean(),
+            key: runs[f"test.{key}"].mean(),
+            f"{key}_sd": runs[f"test.{key}"].std(),
+            **{other.name: runs[f"test.{other.name}"].mean() for other in objective.metrics},
+            f"validation_{key}": runs[f"validation.{key}"].mean(),
             "keep_rate": runs["keep_rate"].mean(),
             "source_rows": round(runs["source_rows_trained"].mean()),
             "seconds": runs["training_seconds"].mean(),
         }
         if rival := next((other for other in ranked if other != name), None):
-            gaps = aucs[name] - aucs[rival]
-            logits = (np.mean([run["logits"] for run in results[n]], 0) for n in (name, rival))
+            gaps = grades[name] - grades[rival]
+            outputs = (np.mean([run["outputs"] for run in results[n]], 0) for n in (name, rival))
             # Two sources of chance: which test rows were drawn, and which seeds.
-            by_rows = differences(test, *logits)["auc"].error
+            by_rows = objective.difference(metric, data.test, *outputs).error
             error = np.hypot(by_rows, stats.sem(gaps) if len(gaps) > 1 else 0)
             p = 2 * stats.norm.sf(abs(gaps.mean()) / error) if error else 1.0
-            row |= {"against": rival, "auc_gap": gaps.mean(), "p": p}
+            row |= {"against": rival, f"{key}_gap": gaps.mean(), "p": p}
         rows.append(row)
     return pd.DataFrame(rows)
 
 
 def _as_text(table: pd.DataFrame) -> str:
-    forms = {
-        "keep_rate": "{:.0%}",
-        "source_rows": "{:,}",
-        "seconds": "{:.1f}",
-        "auc_gap": "{:+.4f}",
-    }
-    formatters = {name: form.format for name, form in forms.items()}
-    return table.to_string(index=False, formatters=formatters, float_format="{:.4f}".format)
+    forms = {"keep_rate": "{:.0%}", "source_rows": "{:,}", "seconds": "{:.1f}", "p": "{:.4f}"}
+    formatters: dict[Any, Any] = {name: form.format for name, form in forms.items()}
+    formatters |= {name: partial(figure, sign="+") for name in table if str(name).endswith("_gap")}
+    return table.to_string(index=False, formatters=formatters, float_format=figure)

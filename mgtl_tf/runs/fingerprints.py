@@ -11,25 +11,26 @@ import keras
 
 from mgtl_tf.data.io.inputs import Inputs
 from mgtl_tf.paths import local_path
-from mgtl_tf.runs.settings import Settings
+from mgtl_tf.runtime import seeded
+from mgtl_tf.tasks.base import Task
 from mgtl_tf.workers import ALONE, Workers
 
 
-def fingerprints(settings: Settings, inputs: Inputs, workers: Workers = ALONE) -> dict[str, str]:
+def fingerprints(task: Task, inputs: Inputs, workers: Workers = ALONE) -> dict[str, str]:
     """By role."""
     found = inputs.fingerprints(workers)
-    for role, path in settings.task.files().items():
+    for role, path in task.files().items():
         with local_path(path).open("rb") as file:
             found[role] = hashlib.file_digest(file, "sha256").hexdigest()
-    if settings.task.encoder:
-        found["encoder"] = _of_encoder(settings.task.encoder)
+    if task.encoder:
+        found["encoder"] = _of_encoder(task.encoder)
     return found
 
 
 def _of_encoder(make: Callable[[], keras.Layer]) -> str:
     """Of the layer's settings, the code of the user's own layers, and any weights it comes with."""
-    keras.utils.set_random_seed(0)
-    layer, described = make(), []
+    with seeded(0):
+        layer, described = make(), []
     for part in layer._flatten_layers():
         try:
             settings = keras.saving.serialize_keras_object(part)

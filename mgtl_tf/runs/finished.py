@@ -2,45 +2,75 @@
 
 import fnmatch
 import warnings
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import gin
+import keras
+import numpy as np
 import pandas as pd
 
 from mgtl_tf.data.io.files import Files
-from mgtl_tf.data.io.inputs import as_table, scope_of
+from mgtl_tf.data.io.inputs import Reading
 from mgtl_tf.data.io.sql import Filtered
-from mgtl_tf.data.io.tables import Table
+from mgtl_tf.data.io.tables import Table, key
+from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.inference import Columns
 from mgtl_tf.errors import DataWarning, UserError
 from mgtl_tf.paths import local_path
-from mgtl_tf.runs import config, migrations
+from mgtl_tf.runs import migrations
 from mgtl_tf.runs.folder import RunFolder
 from mgtl_tf.serving import output as outputs
 
 
-class Run:
-    """`rows` is a path, a glob or a DataFrame. Files are read with the run's own `Csv`, `Files` and
-    `Columns` settings, which `gin_params` can override."""
+class Scoring(NamedTuple):
+    """The settings that scoring needs, by role: "target" for `predict`, "source" for `select`."""
 
-    def __init__(self, run_dir: str | Path, gin_files: Any = (), gin_params: Any = ()) -> None:
-        self._folder = RunFolder.finished(run_dir)
-        self._overrides = gin_files, gin_params
-        self._scorer = cache(lambda path: migrations.scorer(self._folder, path))
-        self.path = self._folder.path
-        self.metrics = self._folder.read_metrics()
-        self.export_dir = self._folder.export
-        self.report = self._folder.report
+    readings: Mapping[str, Reading]
+    columns: Mapping[str, Columns]
+    training_paths: Sequence[Path]  # which no output may replace
+
+
+class Run:
+    """A finished run, from `train` or `load`.
+
+    Rows to score are a path, a glob, a DataFrame, a list of dicts, or a dict that holds one row or
+    whole columns. Files are read as the run's own were.
+
+    Attributes:
+        path: the run's folder.
+        metrics: what metrics.json holds.
+        export_dir: the SavedModel.
+        report: the HTML page that explains the run.
+    """
+
+    def __init__(self, folder: RunFolder, scoring: Scoring) -> None:
+        self._folder, self._scoring = folder, scoring
+        self._contents = migrations.as_finished(folder)
+        self._scorer = cache(self._contents.scorer)
+        self.path = folder.path
+        self.metrics = self._contents.metrics()
+        self.export_dir = self._contents.export()
+        self.report = folder.report
 
     def __repr__(self) -> str:
-        auc = self.metrics["test"]["auc"]
-        return f"Run({str(self.path)!r}, method={self.metrics['method']!r}, test_auc={auc:.4f})"
+        name, value = next(iter(self.metrics["test"].items()))
+        return (
+            f"Run({str(self.path)!r}, method={self.metrics['method']!r}, test_{name}={value:.4f})"
+        )
+
+    @cached_property
+    def model(self) -> keras.Model:
+        """The delivered model in Keras: from a dict of raw columns, as the export's
+        `serving_default` takes them, to a dict of the columns that `predict` adds."""
+        return self._contents.keras_model()
 
     def predict(self, rows: Any, output: str | Path | None = None) -> Any:
-        """The rows plus `probability`: as a DataFrame, or streamed to `output` and counted.
+        """The rows plus their scores: as a DataFrame, or streamed to `output` and counted.
+
+        The scores are `probability` for a binary label, `prediction` for a number, and for classes
+        `prediction` and a `probability_<class>` each.
 
         A column that is wholly unlike training's is named in a `DataWarning`.
         """
@@ -68,15 +98,15 @@ class Run:
 
     def _score(self, export: Path, rows: Any, role: str, output: str | Path | None) -> Any:
         path = None if output is None else local_path(output)
-        config.override(migrations.stored_config(self._folder), *self._overrides, scope_of(role))
-        scorer, notes = self._scorer(export), list[str]()
-        with gin.config_scope(scope_of(role)):
-            settings = Columns()
+        scorer, settings, notes = self._scorer(export), self._scoring.columns[role], list[str]()
         columns = [settings.applied_to(column) for column in scorer.columns.values()]
         for column in columns:
             if (kind := settings.kind_of(column.name)) not in (None, column.kind):
                 raise UserError(f"{column.name!r} was trained as a {column.kind}, not as a {kind}.")
-        table = as_table(_with_index(rows, [column.name for column in columns]), role)
+        rows = _from_dicts(rows, columns)
+        table = self._scoring.readings[role].table(
+            _with_index(rows, [c.name for c in columns]), role
+        )
         scored = scorer.score_table(table, columns, notes)
         if path:
             self._check_output(path, table)
@@ -90,19 +120,44 @@ class Run:
         files = getattr(table.table if isinstance(table, Filtered) else table, "files", ())
         if path.exists() and any(path.samefile(file.path) for file in files):
             raise UserError(f"The output {path} is also an input. Choose another name.")
-        whole, inputs = path.resolve(), [Path(one).resolve() for one in config.input_paths()]
+        whole, inputs = path.resolve(), [one.resolve() for one in self._scoring.training_paths]
         if any(whole.is_relative_to(one) or _matches(whole, one) for one in inputs) or (
             path.is_file()
-            and Files(str(path)).fingerprint() in self._folder.identity().data.values()
+            and Files(str(path)).fingerprint()
+            in self._folder.read_identity().get("data", {}).values()
         ):
             raise UserError(f"The output {path} is the run's training data. Choose another name.")
         if any(whole.is_relative_to(entry.resolve()) for entry in self._folder.entries):
             raise UserError(f"The output {path} is part of the run. Choose another name.")
 
 
-def load(run_dir: str | Path, gin_files: Sequence[str] = (), gin_params: Sequence[str] = ()) -> Run:
-    """Opens a finished run."""
-    return Run(run_dir, gin_files, gin_params)
+def _from_dicts(rows: Any, columns: Sequence[Column]) -> Any:
+    """A dict is one row if some feature holds a single cell, and otherwise whole columns."""
+
+    def is_many(value: Any) -> bool:
+        return pd.api.types.is_list_like(value) and not isinstance(value, Mapping)
+
+    def is_cell(value: Any, kind: str) -> bool:
+        return not is_many(value) or kind in ("list", "vector") and not any(map(is_many, value))
+
+    if isinstance(rows, Mapping):
+        kinds = {key(column.name): column.kind for column in columns}
+        cells = [(value, kinds[key(name)]) for name, value in rows.items() if key(name) in kinds]
+        # A list of texts may be a list column's cell or its cells, so the other columns decide.
+        deciding = [pair for pair in cells if pair[1] not in ("list", "vector")] or cells
+        if not deciding or any(is_cell(*pair) for pair in deciding):
+            rows = [rows]
+        else:
+            rows = {
+                k: list(np.asarray(v)) if np.ndim(getattr(v, "shape", 0)) else v
+                for k, v in rows.items()
+            }
+    elif not (isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows)):
+        return rows
+    try:
+        return pd.DataFrame(rows, dtype=object).infer_objects()
+    except ValueError as error:
+        raise UserError(f"Cannot read the rows: {error}.") from None
 
 
 def _matches(path: Path, pattern: Path) -> bool:

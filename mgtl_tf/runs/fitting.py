@@ -1,5 +1,6 @@
 """Trains one method on prepared data, and grades it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,28 +10,28 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Method, Setup
-from mgtl_tf.methods.recipe import Recipe
-from mgtl_tf.models.transfer import Networks
+from mgtl_tf.models.outputs import Output
+from mgtl_tf.objectives.calibration import Calibration
 from mgtl_tf.report.evidence import Evidence
+from mgtl_tf.runs import migrations
+from mgtl_tf.runtime import seeded
 from mgtl_tf.training.distribution import Distribution
 from mgtl_tf.training.loop import Trainer, compile_score
-from mgtl_tf.training.metrics import Calibration, differences, evaluate
 from mgtl_tf.training.summaries import Summaries
 
 CLEARLY = 1.645  # standard errors: one-sided 95%
 
 
-def build(kind: type[Method], networks: Networks, data: Data, seed: int) -> Method:
-    if kind.needs_target_labels and not data.target.weight:
-        raise UserError(f"The method {kind.name} needs labels, and the target's rows have none.")
-    keras.utils.set_random_seed(seed)
-    return kind(Setup(networks, data, Recipe()))  # type: ignore[call-arg]
+def build(make: Callable[[Setup], Method], setup: Setup, seed: int) -> Method:
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise UserError(f"Keras runs on {backend} here. Set KERAS_BACKEND=tensorflow to train.")
+    with seeded(seed):
+        return make(setup)
 
 
-def fit(
+def train_method(
     method: Method,
     seed: int,
     summaries: Summaries | None = None,
@@ -40,7 +41,7 @@ def fit(
     """`method` has to be built in the scope of `distribution`."""
     summaries = summaries or Summaries(None, quiet=True)
     trainer = Trainer(method, seed, summaries, checkpoint, distribution)
-    trainer.train()
+    trainer.train(partial(migrations.load_checkpoint, method=method))
     return Fitted(method, trainer)
 
 
@@ -51,24 +52,30 @@ class Fitted:
 
     @cached_property
     def calibration(self) -> Calibration:
-        rows = self.method.data.validation
-        if not self.method.recipe.calibrate:
-            return Calibration()
-        return Calibration.fit(rows, self.trainer.scorer(self.method.predict)(rows.ids))
-
-    def probability(self, ids: tf.Tensor) -> tf.Tensor:
-        return tf.sigmoid(self.calibration.apply(self.method.predict(ids)))
-
-    def logits(self, ids: np.ndarray) -> np.ndarray:
-        return self.calibration.apply(self.trainer.scorer(self.method.predict)(ids))
+        return self.trainer.calibration(self.uncalibrated(self.method.data.validation.ids))
 
     @cached_property
-    def validation_logits(self) -> np.ndarray:
-        return self.logits(self.method.data.validation.ids)
+    def output_layer(self) -> Output:
+        return self.method.objective.output_layer(self.calibration)
+
+    def predictions(self, ids: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The columns that `predict` adds."""
+        return self.output_layer(self.method.predictor(ids))
+
+    def outputs(self, ids: np.ndarray) -> np.ndarray:
+        """Calibrated: [rows, outputs]."""
+        return self.calibration.apply(self.uncalibrated(ids))
+
+    def uncalibrated(self, ids: np.ndarray) -> np.ndarray:
+        return self.trainer.compiled(self.method.predictor)(ids)
 
     @cached_property
-    def test_logits(self) -> np.ndarray:
-        return self.logits(self.method.data.test.ids)
+    def validation_outputs(self) -> np.ndarray:
+        return self.outputs(self.method.data.validation.ids)
+
+    @cached_property
+    def test_outputs(self) -> np.ndarray:
+        return self.outputs(self.method.data.test.ids)
 
     def source_scores(self, ids: np.ndarray, domain: int = 1) -> np.ndarray:
         return compile_score(partial(self.method.source_score, domain=domain), ids.shape[1])(ids)
@@ -85,8 +92,8 @@ class Fitted:
     def grades(self) -> dict[str, dict[str, float]]:
         data = self.method.data
         return {
-            "validation": evaluate(data.validation, self.validation_logits),
-            "test": evaluate(data.test, self.test_logits),
+            "validation": data.objective.evaluate(data.validation, self.validation_outputs),
+            "test": data.objective.evaluate(data.test, self.test_outputs),
         }
 
     def effort(self) -> dict[str, Any]:
@@ -95,7 +102,7 @@ class Fitted:
         rates = [outcome.best.keep_rate for outcome in outcomes if outcome.curve]
         figures: dict[str, Any] = {"keep_rate": max(rates, default=0.0)}
         if self.example_scores is not None:
-            kept, domain = self.example_scores > self.method.threshold, data.example_rows.domain
+            kept, domain = self.method.keep(self.example_scores), data.example_rows.domain
             figures["keep_rate"] = float(kept.mean())
             figures["keep_rate_by_source"] = [
                 float(kept[domain == index].sum() / max(np.sum(domain == index), 1))
@@ -111,12 +118,15 @@ class Fitted:
     def evidence(self) -> Evidence:
         method, outcomes = self.method, self.trainer.outcomes
         return Evidence(
-            method.name, self.test_logits, outcomes, self.example_scores, method.threshold
+            method.name, self.test_outputs, outcomes, self.example_scores, method.threshold
         )
 
     def is_clearly_worse_than(self, other: "Fitted") -> bool:
-        """On validation: clearly worse in AUC or in log loss, and no better in the other."""
-        rows = self.method.data.validation
-        gaps = differences(rows, self.validation_logits, other.validation_logits)
-        harms = [(-gaps["auc"].value, gaps["auc"].error), gaps["logloss"]]
+        """On validation: clearly worse in loss or in score, and no better in the other."""
+        objective, rows, harms = self.method.objective, self.method.data.validation, []
+        for metric in (objective.loss_metric, objective.score_metric):
+            gap = objective.difference(
+                metric, rows, self.validation_outputs, other.validation_outputs
+            )
+            harms.append((-gap.value if metric.higher_is_better else gap.value, gap.error))
         return all(harm >= 0 for harm, _ in harms) and any(h > CLEARLY * e for h, e in harms)

@@ -1,10 +1,8 @@
 """A run's folder: who may write to it, and what it holds. Nothing in it depends on its place."""
 
 import contextlib
-import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +11,10 @@ import filelock
 from mgtl_tf.atomic import DRAFT, remove, write_json, write_text
 from mgtl_tf.errors import UserError
 from mgtl_tf.paths import local_path
-from mgtl_tf.runs import config
+from mgtl_tf.runs.identity import Identity
 
-FORMAT_VERSION = 2
-# Where things are may change; fingerprints watch what they hold.
-PLACES = {config.FLAGS[flag] for flag in config.FLAGS.keys() - {"label", "seed"}}
+FORMAT_VERSION = 3
 SCRATCH_FILES = {"source", "target"}
-
-
-@dataclass(frozen=True)
-class Identity:
-    """What a run is. The same command finds its run by this."""
-
-    given: dict[str, str]  # bindings
-    all: dict[str, str]  # those, and the defaults
-    data: dict[str, str]  # fingerprints, by role
-    format_version: int = 1
-    export: int | None = None  # its number
 
 
 class RunFolder:
@@ -54,10 +39,9 @@ class RunFolder:
         return sorted({*vars(self).values(), *comparison} - {self.path})
 
     @classmethod
-    def named_after(cls, prefix: str, fingerprints: Mapping[str, str]) -> "RunFolder":
-        """The default: one folder per settings and data, so the same command finds its run."""
-        digest = hashlib.sha256(json.dumps([own_settings(), fingerprints]).encode()).hexdigest()
-        return cls(f"runs/{prefix}-{digest[:6]}")
+    def named_after(cls, prefix: str, identity: Identity) -> "RunFolder":
+        """The default: one folder per identity, so the same command finds its run."""
+        return cls(f"runs/{prefix}-{identity.digest[:6]}")
 
     @classmethod
     def finished(cls, path: str | Path) -> "RunFolder":
@@ -77,42 +61,36 @@ class RunFolder:
             raise UserError(f"{self.metrics} is damaged, or is not a run's: {error!r}") from None
         return metrics
 
-    def identity(self) -> Identity:
-        """An empty one if the folder has none."""
+    def read_identity(self) -> dict[str, Any]:
+        """Empty if the folder has none."""
         if not self._identity.exists():
-            return Identity({}, {}, {}, FORMAT_VERSION)
+            return {}
         try:
             stored = json.loads(self._identity.read_bytes())
-            _check_version(self.path, stored.get("format_version", 1))
-            return Identity(
-                **stored | {part: dict(stored[part]) for part in ("given", "all", "data")}
-            )
+            _check_version(self.path, stored.get("format_version", 0))
+            return stored | {"data": dict(stored["data"])}
         except (ValueError, KeyError, TypeError, AttributeError, IsADirectoryError):
             raise UserError(
                 f"{self._identity} is damaged, or is not a run's. Choose another --run_dir."
             ) from None
 
     @property
-    def export(self) -> Path:
-        """The run's own, even if later ones have been copied beside it for a server."""
-        numbered = sorted(int(path.name) for path in self.exports.glob("*") if path.name.isdigit())
-        if not numbered:
-            raise UserError(f"There is no export in {self.exports}.")
-        own = self.read_metrics().get("export")
-        return self.exports / str(own if own in numbered else numbered[-1])
-
-    @property
     def has_work(self) -> bool:
         return self.metrics.exists() or any(self.checkpoints.glob("[!.]*"))
 
     @contextlib.contextmanager
-    def claim(self, fingerprints: Mapping[str, str]) -> Iterator[None]:
-        """Holds the folder for this process, unless it belongs to some other run, or to none."""
+    def claim(self, changes: Callable[[], list[str]]) -> Iterator[None]:
+        """Holds the folder for this process, unless it belongs to no run, or to one from which
+        this one has `changes`."""
         if self.path.is_file():
             raise UserError(f"--run_dir={self.path} is a file, not a folder.")
         self._check_nothing_foreign()
-        if self.has_work:
-            self._check_same_run(fingerprints)
+        if self.has_work and (changed := changes()):
+            state = "a finished" if self.metrics.exists() else "an unfinished"
+            raise UserError(
+                f"{self.path} holds {state} run that differs from this one: "
+                f"{'; '.join(changed[:5])}. Choose another --run_dir."
+            )
         if self.metrics.exists():
             yield
             return
@@ -133,18 +111,18 @@ class RunFolder:
             if self.metrics.exists() or list(self.path.iterdir()) == [self._lock]:
                 self._remove_lock(was_there)
 
-    def begin(self, fingerprints: Mapping[str, str], export: int | None = None) -> str:
-        """Records what this run is, and returns its whole config."""
-        given, text = own_settings(), config.with_defaults()
+    def begin(self, identity: Identity, config: str, export: int | None = None) -> None:
+        """Records what this run is, unless it has begun before. `export` is its export's number."""
         if not self.has_work:
             # Whatever an earlier run left would not belong with this one's metrics.
-            stale = self.exports / str(self.identity().export or export)
+            stale = self.exports / str(self.read_identity().get("export") or export)
             for entry in (stale, self.selectors, self.model, self.report, self.tensorboard):
                 remove(entry)
-            identity = Identity(given, own_settings(), dict(fingerprints), FORMAT_VERSION, export)
-            write_json(self._identity, asdict(identity))
-            write_text(self.config, text)
-        return text
+            stored = {name: dict(part) for name, part in identity._asdict().items()}
+            write_json(
+                self._identity, stored | {"format_version": FORMAT_VERSION, "export": export}
+            )
+            write_text(self.config, config)
 
     def _tidy(self) -> None:
         remove(self.scratch)
@@ -166,38 +144,13 @@ class RunFolder:
                 return entry.is_file() and not entry.stat().st_size
             return entry.is_dir() and {path.name for path in entry.iterdir()} <= SCRATCH_FILES
 
-        self.identity()
+        self.read_identity()
         for entry in filter(Path.exists, self.entries):
             may_be_ours = entry in (self.scratch, self._lock)
             if not (is_leftover(entry) if may_be_ours else self._identity.exists()):
                 raise UserError(f"{entry} is in the way. Choose another --run_dir.")
 
-    def _check_same_run(self, fingerprints: Mapping[str, str]) -> None:
-        stored, now = self.identity(), own_settings()
-        before = stored.all
-        changes = [
-            f"{name} was {before.get(name, 'unset')} and is now {now.get(name, 'unset')}"
-            for name in sorted(now.keys() | stored.given.keys())
-            if now.get(name) != before.get(name)
-        ]
-        changes += [
-            f"the {role} has other contents"
-            for role in sorted(fingerprints.keys() | stored.data.keys())
-            if fingerprints.get(role) != stored.data.get(role)
-        ]
-        if changes:
-            state = "a finished" if self.metrics.exists() else "an unfinished"
-            raise UserError(
-                f"{self.path} holds {state} run that differs from this one: "
-                f"{'; '.join(changes[:5])}. Choose another --run_dir."
-            )
-
 
 def _check_version(path: str | Path, version: int) -> None:
     if version > FORMAT_VERSION:
         raise UserError(f"The run in {path} comes from a newer mgtl_tf. Upgrade to open it.")
-
-
-def own_settings() -> dict[str, str]:
-    """The bindings that make a run what it is."""
-    return {name: value for name, value in config.bindings().items() if name not in PLACES}

@@ -1,19 +1,18 @@
 """`check_gpu`: whether TensorFlow can train on this machine's GPU, and how fast."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.io.inputs import inputs
 from mgtl_tf.data.store.dataset import prepare
 from mgtl_tf.errors import UserError
-from mgtl_tf.runs import config
+from mgtl_tf.methods.base import Setup
+from mgtl_tf.runs.config import Config
 from mgtl_tf.runs.fitting import build
-from mgtl_tf.runs.settings import settings
 from mgtl_tf.training.timing import time_steps
 
 CONFIGS = ("gin/rec.gin", "gin/paper/rec.gin")
@@ -21,7 +20,7 @@ SHORT = ("source/Simulated.rows=30000", "Recipe.episode_length=5")
 TOLERANCE = 0.02  # on losses; a GPU multiplies in TensorFloat-32
 
 
-def check_gpu() -> None:
+def check_gpu(resolve: Callable[..., Config]) -> None:
     built = "with" if tf.test.is_built_with_cuda() else "without"
     print(f"TensorFlow {tf.__version__}, built {built} CUDA")
     if not (gpus := tf.config.list_physical_devices("GPU")):
@@ -32,20 +31,22 @@ def check_gpu() -> None:
     for number, gpu in enumerate(gpus):
         print(f"GPU:{number}  {tf.config.experimental.get_device_details(gpu).get('device_name')}")
     for file in CONFIGS:
-        compare_devices(file, ["CPU:0", "GPU:0"])
+        compare_devices(file, resolve([file], SHORT), ["CPU:0", "GPU:0"])
 
 
-def compare_devices(file: str, devices: Sequence[str], seconds: float = 5.0) -> None:
+def compare_devices(
+    file: str, config: Config, devices: Sequence[str], seconds: float = 5.0
+) -> None:
     """Plays the same game on each device. The losses have to be those of the first."""
-    config.configure([file], SHORT)
-    chosen, expected = settings(), None
+    chosen, expected = config.settings, None
     with tempfile.TemporaryDirectory() as scratch:
-        data = prepare(inputs(), chosen.task, Path(scratch))
+        data = prepare(config.open_inputs(), chosen.task, config.rules, Path(scratch))
         for device in devices:
             try:
                 with tf.device(device):
-                    method: Any = build(chosen.method, chosen.task.networks(data), data, seed=0)
-                    timing = time_steps(method.game_phase("game"), data, seconds)
+                    setup = Setup(chosen.task.networks(data), data, config.recipe)
+                    method: Any = build(chosen.method, setup, seed=0)
+                    timing = time_steps(method, method.game_phase(), seconds)
             except tf.errors.OpError as error:
                 raise UserError(f"{file} fails on {device}: {error.message[-600:]}") from None
             losses = [timing.first_logs[name].mean() for name in ("loss", "discriminator_loss")]

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+import tensorflow as tf
 
-from mgtl_tf.atomic import remove, write_json
+from mgtl_tf.atomic import publishing, remove, write_json
 from mgtl_tf.data.features.drift import Usual
+from mgtl_tf.models.base import precompute
 from mgtl_tf.report.page import Report
-from mgtl_tf.runs import warm_start
+from mgtl_tf.runs.contents import store_model
 from mgtl_tf.runs.fitting import Fitted
 from mgtl_tf.runs.folder import FORMAT_VERSION, RunFolder
 from mgtl_tf.serving.export import export
@@ -31,6 +31,8 @@ def publish(
         data.notes.append(f"{asked.trainer.diverged} The best model until then is kept.")
     metrics: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
+        "objective": data.objective.name,
+        "classes": list(data.objective.classes),
         "method": asked.method.name,
         "delivered": delivered.method.name,
         "fell_back_to_target_only": fell_back,
@@ -54,22 +56,39 @@ def _export(folder: RunFolder, asked: Fitted, delivered: Fitted, number: int) ->
         remove(entry)
     assert data.target_chunk
     chunk = data.target_chunk.take(np.arange(min(len(data.target_chunk), CHECKED_ROWS)))
-    ids = data.encoder.read(chunk)
+    ids = data.preprocessor.read(chunk)
 
     def usual(rows: np.ndarray) -> list[dict[str, Any]]:
-        return [asdict(Usual.of(column, data.encoder, rows)) for column in data.encoder.columns]
+        return [
+            asdict(Usual.of(column, data.preprocessor, rows))
+            for column in data.preprocessor.columns
+        ]
 
-    about: dict[str, Any] = {"output": "probability", "usual": usual(data.validation.ids)}
-    export(path, data.encoder, delivered.probability, about, (chunk, expit(delivered.logits(ids))))
-    examples = data.example_rows
-    for domain in range(1, data.domains if method.scores_source else 1):
+    # The checks come first, from the networks as they were trained.
+    predicted = delivered.output_layer(delivered.uncalibrated(ids))
+    domains = range(1, data.domains if method.scores_source else 1)
+    selected = {domain: asked.source_scores(ids, domain) for domain in domains}
+    precompute([delivered.method.predictor, *(method.layers if domains else ())])
+
+    check = chunk, {name: values.numpy() for name, values in predicted.items()}
+    export(
+        path, data.preprocessor, delivered.predictions, {"usual": usual(data.validation.ids)}, check
+    )
+    for domain, scores in selected.items():
+
+        def score(ids: tf.Tensor, domain: int = domain) -> dict[str, tf.Tensor]:
+            return {"keep_probability": method.source_score(ids, domain)}
+
         about = {
-            "output": "keep_probability",
             "threshold": method.threshold,
             "bound": method.bound,
             "optional": data.target_only,
-            "usual": usual(examples.ids[examples.domain == domain]),
+            "usual": usual(data.example_rows.where(data.example_rows.domain == domain).ids),
         }
-        score, check = partial(method.source_score, domain=domain), asked.source_scores(ids, domain)
-        export(folder.selectors / str(domain), data.encoder, score, about, (chunk, check), False)
-    warm_start.store(folder.model, data, delivered.method.model)
+        check = chunk, {"keep_probability": scores}
+        export(
+            folder.selectors / str(domain), data.preprocessor, score, about, check, for_server=False
+        )
+    with publishing(folder.model) as draft:
+        draft.mkdir()
+        store_model(draft, delivered.method, delivered.output_layer)

@@ -2,122 +2,122 @@
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from mgtl_tf.data.features.giveaways import giveaways
-from mgtl_tf.data.io.inputs import Inputs
-from mgtl_tf.data.store.dataset import Data, Rules, prepare
+from mgtl_tf.data.features.separation import separating_fields
+from mgtl_tf.data.schema.labels import halves
+from mgtl_tf.data.store.dataset import Data, prepare
 from mgtl_tf.errors import UserError
-from mgtl_tf.methods.base import Method
-from mgtl_tf.methods.target_only import TargetOnly
+from mgtl_tf.methods.base import Method, Setup
+from mgtl_tf.methods.baselines.target_only import TargetOnly
 from mgtl_tf.report.page import Report
 from mgtl_tf.runs import console, migrations
+from mgtl_tf.runs.config import Config
 from mgtl_tf.runs.fingerprints import fingerprints
-from mgtl_tf.runs.fitting import build, fit
-from mgtl_tf.runs.folder import RunFolder, own_settings
+from mgtl_tf.runs.fitting import build, train_method
+from mgtl_tf.runs.folder import RunFolder
+from mgtl_tf.runs.identity import Identity
 from mgtl_tf.runs.publish import publish
-from mgtl_tf.runs.settings import Settings
 from mgtl_tf.runs.warm_start import EarlierRun
-from mgtl_tf.training.distribution import Distribution
+from mgtl_tf.training.distribution import Distribution, connect
 from mgtl_tf.training.summaries import Summaries
 from mgtl_tf.workers import Workers
 
-UNKNOWN_ROWS = (
-    "The earlier run kept no record of its training rows, and its target is no longer there. "
-    "Unless the held-out rows are newer than that run, the figures flatter."
-)
 
-
-def train(
-    settings: Settings, inputs: Inputs, distribution: Distribution, quiet: bool = False
-) -> RunFolder | None:
+def train(config: Config, quiet: bool = False) -> RunFolder | None:
     """Trains, or resumes; a finished run is returned untouched. Only the chief has a folder."""
-    workers, folder = distribution.workers, None
+    distribution, inputs = connect(config.cluster), config.open_inputs()
+    settings, workers, folder = config.settings, distribution.workers, None
     say = Summaries(None, quiet or not workers.is_chief).say
     with workers.together(), ExitStack() as held:
-        earlier = EarlierRun(settings.warm_start) if settings.warm_start else None
-        prints = fingerprints(settings, inputs, workers)
-        prints |= {"warm start": earlier.fingerprint} if earlier else {}
-        _need_one_run(workers, prints)
+        earlier = (
+            EarlierRun(settings.warm_start, config.readings["target"])
+            if settings.warm_start
+            else None
+        )
+        data_identity = fingerprints(settings.task, inputs, workers)
+        data_identity |= {"warm start": earlier.fingerprint} if earlier else {}
+        identity, rules = Identity(config.values, data_identity), config.rules
+        _need_one_run(workers, identity)
         if workers.is_chief:
-            folder = _folder(settings, prints)
-            held.enter_context(folder.claim(migrations.fingerprints(folder, prints)))
+            folder = folder_of(
+                config, f"{settings.task.name}-{settings.method_name}", data_identity
+            )
+            held.enter_context(claim(folder, config, data_identity))
+            rules = migrations.as_begun(folder).rules(rules) if folder.has_work else rules
         if workers.from_chief(folder and folder.metrics.exists()):
             say("This run is already finished, and stays as it is.")
         else:
             scratch = (
                 folder.scratch if folder else held.enter_context(tempfile.TemporaryDirectory())
             )
-            rules = (
-                Rules(earlier=earlier.encoder, trained=earlier.trained or ())
-                if earlier
-                else Rules()
-            )
-            if workers.from_chief(folder and migrations.is_resuming_first(folder)):
-                rules = migrations.first_rules(rules)
-            data = prepare(inputs, settings.task, Path(scratch), workers, rules)
+            rules = workers.from_chief(rules)
+            if earlier:
+                trained = () if rules.fits_everything else earlier.trained or ()
+                rules = replace(rules, earlier=earlier.preprocessor, trained=trained)
+            data = prepare(inputs, settings.task, rules, Path(scratch), workers)
             data.notes += _leaks(data)
-            if earlier and earlier.trained is None:
-                data.notes.append(UNKNOWN_ROWS)
+            data.notes += earlier.notes(data) if earlier else []
             say("\n".join(console.describe(inputs, data)))
-            _Job(settings, data, distribution, earlier).run(folder, prints, quiet)
+            _Job(config, data, distribution, earlier).run(folder, identity, quiet)
     if folder:
-        say("\n".join(console.summary(folder)))
+        say("\n".join(console.summary(migrations.as_finished(folder))))
     return folder
+
+
+def folder_of(config: Config, prefix: str, data: dict[str, str]) -> RunFolder:
+    if config.settings.run_dir:
+        return RunFolder(config.settings.run_dir)
+    unfinished = migrations.unfinished_folder(prefix, config, data)
+    return unfinished or RunFolder.named_after(prefix, Identity(config.values, data))
+
+
+def claim(folder: RunFolder, config: Config, data: dict[str, str]) -> AbstractContextManager:
+    return folder.claim(lambda: migrations.as_begun(folder).changes(config, data))
 
 
 @dataclass
 class _Job:
-    settings: Settings
+    config: Config
     data: Data
     distribution: Distribution
     earlier: EarlierRun | None
 
-    def run(self, folder: RunFolder | None, prints: dict[str, str], quiet: bool) -> None:
-        methods, report = self._methods(), Report(self.data)
-        train = partial(fit, seed=self.settings.seed, distribution=self.distribution)
+    def run(self, folder: RunFolder | None, identity: Identity, quiet: bool) -> None:
+        config, methods = self.config, self._methods()
+        report = Report(self.data, config.report, config.rules.split.group_column)
+        train = partial(train_method, seed=config.settings.seed, distribution=self.distribution)
         if folder is None:
             for method in methods:
                 train(method)
             return
         number = 1 + (self.earlier.export_number if self.earlier else 0)
-        config_text = folder.begin(prints, number)
-        checkpoints = {one: folder.checkpoints / f"{one.name}.npz" for one in methods}
-        for method in methods if migrations.is_resuming_first(folder) else ():
-            if migrations.set_aside_misfit(checkpoints[method], method):
-                self.data.notes.append(
-                    f"A column is now read otherwise, so {method.name} began anew."
-                )
+        folder.begin(identity, config.as_gin, number)
         with closing(Summaries(folder.tensorboard, quiet)) as summaries:
-            summaries.text("config", config_text)
+            summaries.text("config", config.as_gin)
             fitted = [
-                train(one, summaries=summaries, checkpoint=checkpoints[one]) for one in methods
+                train(one, summaries=summaries, checkpoint=folder.checkpoints / f"{one.name}.npz")
+                for one in methods
             ]
-        publish(folder, fitted, report, self.settings.fall_back, number)
+        publish(folder, fitted, report, config.settings.fall_back, number)
 
     def _methods(self) -> Sequence[Method]:
         """The one asked for, then a target-only model to hold it against."""
-        settings, data = self.settings, self.data
-        networks = settings.task.networks(data)
-        warmed = self.earlier.warm(networks, data.encoder) if self.earlier else networks
+        settings, data, earlier = self.config.settings, self.data, self.earlier
+        setup = Setup(settings.task.networks(data), data, self.config.recipe)
         with self.distribution.scope():
-            methods = [build(settings.method, warmed, data, settings.seed)]
-            if settings.method.name != TargetOnly.name and data.target.weight:
-                methods.append(build(TargetOnly, networks, data, settings.seed))
+            make = earlier.warm(settings.method) if earlier else settings.method
+            methods = [build(make, setup, settings.seed)]
+            if methods[0].name != TargetOnly.name and data.target.weight:
+                methods.append(build(TargetOnly, setup, settings.seed))
         return methods
 
 
-def _folder(settings: Settings, prints: dict[str, str]) -> RunFolder:
-    if settings.run_dir:
-        return RunFolder(settings.run_dir)
-    return migrations.default_folder(f"{settings.task.name}-{settings.method.name}", prints)
-
-
-def _need_one_run(workers: Workers, prints: dict[str, str]) -> None:
-    own = own_settings() | {f"the {role}": value for role, value in prints.items()}
+def _need_one_run(workers: Workers, identity: Identity) -> None:
+    own = {**identity.settings} | {f"the {role}": value for role, value in identity.data.items()}
     chiefs = workers.from_chief(own)
     if differing := sorted(name for name, _ in own.items() ^ chiefs.items()):
         raise UserError(f"This worker and the chief differ in {differing[0]}.")
@@ -126,8 +126,9 @@ def _need_one_run(workers: Workers, prints: dict[str, str]) -> None:
 def _leaks(data: Data) -> list[str]:
     rows = data.target.sample(20_000)
     rows = rows.take(rows.weight > 0)
+    found = separating_fields(data.preprocessor.layout, rows.ids, halves(rows.label))
     return [
-        f"{data.encoder.fields[field].name!r} alone predicts the label (AUC {auc:.3f}). If it is "
-        "not known at prediction time, add it to Columns.ignore."
-        for field, auc in giveaways(data.encoder.layout, rows.ids, rows.label).items()
+        f"{data.preprocessor.fields[field].name!r} alone predicts the label (AUC {auc:.3f}). If it "
+        "is not known at prediction time, add it to Columns.ignore."
+        for field, auc in found.items()
     ]

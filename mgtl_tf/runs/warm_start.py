@@ -1,112 +1,148 @@
-"""Stores a run's transfer model, so that a later run can start from it."""
+"""Starts a run from the model that an earlier one delivered."""
 
 import hashlib
-import json
 import zipfile
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
+import keras
 import numpy as np
 
-from mgtl_tf.atomic import publishing
-from mgtl_tf.data.features.encoder import Encoder
-from mgtl_tf.data.schema import trained
+from mgtl_tf.data.features.layout import Layout
+from mgtl_tf.data.io.inputs import Reading
 from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.errors import UserError
-from mgtl_tf.models.embeddings import Arrangement
+from mgtl_tf.methods.base import Method, Setup
+from mgtl_tf.models.fast.folding import FoldedDense, arrangement
+from mgtl_tf.models.state import learnt_state
 from mgtl_tf.models.tower import Tower
-from mgtl_tf.models.transfer import Networks, TransferModel
+from mgtl_tf.models.transfer import TransferModel
 from mgtl_tf.runs import migrations
 from mgtl_tf.runs.folder import RunFolder
+from mgtl_tf.training.checkpoints import Arrays
 
-
-def store(path: Path, data: Data, model: TransferModel) -> None:
-    with publishing(path) as draft:
-        draft.mkdir()
-        (draft / "encoder.json").write_text(json.dumps(data.encoder.to_json()), encoding="utf-8")
-        np.savez(draft / "weights.npz", *(weight.numpy() for weight in model.trainable_weights))
-        trained.save(draft / "trained_rows.npz", data.trained)
+FIRST_LAYER = "backbone/first/"  # of a tower: its kernel is a block per field
+UNKNOWN_ROWS = (
+    "The earlier run kept no record of its training rows, and its target is no longer there. "
+    "Unless the held-out rows are newer than that run, the figures flatter."
+)
+OTHER_LABELS = "The earlier run had another objective or other classes, so the heads start afresh."
 
 
 class EarlierRun:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, reading: Reading = Reading()) -> None:
         self.folder = RunFolder.finished(path)
-        self.export_number = int(self.folder.export.name)
+        self.contents = migrations.as_finished(self.folder)
+        self.metrics, self.export_number = self.contents.metrics(), int(self.contents.export().name)
         try:
-            self.encoder = migrations.encoder(self.folder)
-            self.trained = migrations.trained_rows(self.folder, self.encoder)
-            with np.load(self.folder.model / "weights.npz") as stored:
-                self.weights = list(stored.values())
+            self.preprocessor = self.contents.preprocessor()
+            self.trained = self.contents.trained_rows(reading)
+            self.weights = self.contents.weights()
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise UserError(f"Cannot start from {self.folder.model}: {error}") from None
-        self.fingerprint = hashlib.sha256(
-            b"".join(map(np.ndarray.tobytes, self.weights))
-        ).hexdigest()
+        values = b"".join(map(np.ndarray.tobytes, self.weights.values()))
+        self.fingerprint = hashlib.sha256(values).hexdigest()
 
-    def warm(self, networks: Networks, encoder: Encoder) -> Networks:
-        """Networks whose model starts from this run's weights. New ids and fields start afresh."""
+    def notes(self, data: Data) -> list[str]:
+        notes = [UNKNOWN_ROWS] if self.trained is None else []
+        return notes if self._has_labels_of(data) else [*notes, OTHER_LABELS]
 
-        def model() -> TransferModel:
-            fresh = networks.model()
-            try:
-                self._copy(fresh, encoder)
-            except (ValueError, IndexError):
-                raise UserError(
-                    f"Cannot start from {self.folder.path}: its model has other layer sizes or "
-                    f"another number of sources. See {self.folder.config}."
-                ) from None
-            return fresh
+    def warm(self, make: Callable[[Setup], Method]) -> Callable[[Setup], Method]:
+        """A maker of the method, each of whose transfer models starts from this run's. If this run
+        delivered the same method, so does the rest of its predictor."""
 
-        return replace(networks, model=model)
+        def warmed(setup: Setup) -> Method:
+            def model() -> TransferModel:
+                return self._copy("model", setup.networks.model(), setup.data)
 
-    def _copy(self, model: TransferModel, encoder: Encoder) -> None:
-        old, new, stored = self.encoder.layout, encoder.layout, list(self.weights)
-        places = {(type(field), field.name): at for at, field in enumerate(self.encoder.fields)}
+            method = make(setup._replace(networks=replace(setup.networks, model=model)))
+            if method.name == self.metrics["delivered"] and self._has_labels_of(setup.data):
+                self._copy_rest(method)
+            return method
+
+        return warmed
+
+    def _has_labels_of(self, data: Data) -> bool:
+        labels = data.objective.name, [name.lower() for name in data.objective.classes]
+        return labels == (self.metrics["objective"], [n.lower() for n in self.metrics["classes"]])
+
+    def _copy_rest(self, method: Method) -> None:
+        stored = self.contents.named(self.weights, method.model)
+        for name, variable in learnt_state({"": method.predictor}).items():
+            part = getattr(method.predictor, name.partition("/")[0])
+            if (
+                not isinstance(part, TransferModel)
+                and name in stored
+                and stored[name].shape == variable.shape
+            ):
+                variable.assign(stored[name])
+        for name, part in vars(method.predictor).items():
+            is_stored = any(key.startswith(f"{name}/") for key in stored)
+            if isinstance(part, TransferModel) and part is not method.model and is_stored:
+                self._copy(name, part, method.data)
+
+    def _copy(self, part: str, model: TransferModel, data: Data) -> TransferModel:
+        """From the stored predictor's `part`. New ids and fields start afresh."""
+        try:
+            named = self.contents.named(self.weights, model).items()
+            stored = {k.removeprefix(f"{part}/"): v for k, v in named if k.startswith(f"{part}/")}
+            self._assign(model, stored, data)
+        except (ValueError, IndexError, KeyError):
+            raise UserError(
+                f"Cannot start from {self.folder.path}: its model has other layer sizes or "
+                f"another number of sources. See {self.folder.config}."
+            ) from None
+        return model
+
+    def _assign(self, model: TransferModel, stored: Arrays, data: Data) -> None:
+        old, new = self.preprocessor.layout, data.preprocessor.layout
+        places = {
+            (type(field), field.name): at for at, field in enumerate(self.preprocessor.fields)
+        }
+        fields = enumerate((type(field), field.name) for field in data.preprocessor.fields)
         # Each kept field's place now, and its place then.
-        fields = enumerate((type(field), field.name) for field in encoder.fields)
-        kept = {at: places[field] for at, field in fields if field in places}
-        kept = {0: 0} if encoder.one_vocabulary else kept
-        first = model.encoder.first if isinstance(model.encoder, Tower) else None
-        for variable in model.trainable_weights:
-            value = variable.numpy()
-            if first and variable is first.pooled:
-                self._copy_first_layer(model, stored, kept)
+        kept = {0: 0} if new.one_vocabulary else {at: places[f] for at, f in fields if f in places}
+        variables, skipped = learnt_state({"": model}), []
+        if not self._has_labels_of(data):
+            skipped.append("heads/")
+        if isinstance(model.backbone, Tower):
+            _copy_first_layer(model.backbone.first, stored, old, new, kept)
+            skipped.append(FIRST_LAYER)
+        if any(
+            name not in variables and not name.startswith(tuple(skipped))
+            for name in stored
+            if name.startswith(("heads/", "backbone/rest/"))
+        ):
+            raise ValueError  # the earlier model had more layers, or more heads
+        for name, variable in variables.items():
+            if name.startswith(tuple(skipped)):
                 continue
-            if first and variable is first.folded:
-                continue
-            earlier = stored.pop(0)
-            from_axis = int(variable.name in ("table", "steps"))  # whose first axis is by field
-            if earlier.shape[from_axis:] != value.shape[from_axis:]:
+            value, earlier = variable.numpy(), stored[name]
+            by_field = name.startswith("embeddings/")  # along the first axis
+            if earlier.shape[by_field:] != value.shape[by_field:]:
                 raise ValueError
-            if variable.name == "table":
+            if name == "embeddings/table":
                 for now, then in kept.items():
                     value[new.ids_of(now)][: old.sizes[then]] = earlier[old.ids_of(then)]
-            elif variable.name == "steps":
+            elif by_field:
                 value[list(kept)] = earlier[list(kept.values())]
-            else:
-                value = earlier
-            variable.assign(value)
-        if stored:
-            raise ValueError
+            variable.assign(value if by_field else earlier)
 
-    def _copy_first_layer(self, model: TransferModel, stored: list[np.ndarray], kept: dict) -> None:
-        """Its weights are a block per field. A new field's are small, so as to upset little."""
-        first, width = model.encoder.first, model.embeddings.width
-        then, now = (
-            Arrangement(self.encoder.layout, width),
-            Arrangement(model.embeddings.layout, width),
-        )
-        units, blocks = first.bias.shape[0], dict[int, np.ndarray]()
-        for fields in filter(len, (then.pooled, then.folded)):
-            blocks |= dict(
-                zip(fields, stored.pop(0).reshape(len(fields), width, units), strict=True)
-            )
-        for variable, fields in ((first.pooled, now.pooled), (first.folded, now.folded)):
-            if len(fields):
-                fresh = zip(
-                    fields, variable.numpy().reshape(len(fields), width, units), strict=True
-                )
-                value = [
-                    blocks[kept[field]] if field in kept else block / 4 for field, block in fresh
-                ]
-                variable.assign(np.reshape(value, variable.shape))
+
+def _copy_first_layer(
+    layer: keras.Layer, stored: Arrays, old: Layout, new: Layout, kept: dict[int, int]
+) -> None:
+    """Either layer may be the plain one or its folded twin. A new field's block is made small, so
+    that it upsets little."""
+    *kernels, bias = (value for name, value in stored.items() if name.startswith(FIRST_LAYER))
+    *variables, own_bias = layer.weights
+    before = arrangement(old) if len(kernels) == 2 else [range(len(old))]
+    now = arrangement(new) if isinstance(layer, FoldedDense) else [range(len(new))]
+    blocks: dict[int, np.ndarray] = {}
+    for fields, kernel in zip(before, kernels, strict=True):
+        blocks |= dict(zip(fields, kernel.reshape(len(fields), -1, len(bias)), strict=True))
+    own_bias.assign(bias)
+    for fields, variable in zip(now, variables, strict=True):
+        fresh = zip(fields, variable.numpy().reshape(len(fields), -1, len(bias)), strict=True)
+        value = [blocks[kept[field]] if field in kept else block / 4 for field, block in fresh]
+        variable.assign(np.reshape(value, variable.shape))

@@ -9,54 +9,51 @@ import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.atomic import publishing
-from mgtl_tf.data.features.encoder import Encoder
+from mgtl_tf.data.features import forms, signature
+from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema.cells import as_tensor
 from mgtl_tf.data.schema.spelling import decompositions
-from mgtl_tf.models.frozen import Results, frozen
-from mgtl_tf.serving import forms, requests, signature
-from mgtl_tf.serving.scoring import DESCRIPTION, Scorer
+from mgtl_tf.serving import requests
+from mgtl_tf.serving.scoring import DESCRIPTION, Scorer, Scores
 
 TOLERANCE = 1e-5
 
 
 def export(
     path: Path,
-    encoder: Encoder,
-    score: Callable[[tf.Tensor], tf.Tensor],
+    preprocessor: Preprocessor,
+    score: Callable[[tf.Tensor], dict[str, tf.Tensor]],
     description: Mapping[str, Any],
-    check: tuple[Chunk, np.ndarray],
+    check: tuple[Chunk, Scores],
     for_server: bool = True,
 ) -> None:
-    """`score` maps ids to the output that `description` names. The export appears only if,
+    """`score` maps ids to the outputs, by name. The export appears only if,
     loaded again, it gives the rows in `check` the scores in `check`. Unless it is `for_server`, it
     has only what `Scorer` needs."""
-    precomputed: Results = {}
-    with frozen(precomputed):
-        score(encoder.layout.offsets[None, encoder.layout.field_of_slot])  # a row of missing values
-
-    def frozen_score(ids: tf.Tensor) -> tf.Tensor:
-        with frozen(precomputed):
-            return score(ids)
-
-    module, signatures = _module(encoder, frozen_score, description["output"])
+    layout = preprocessor.layout
+    outputs = list(
+        score(layout.join(np.zeros([1, sum(layout.slots)])))
+    )  # of a row of missing values
+    module, signatures = _module(preprocessor, score)
     signatures = signatures if for_server else {"serving_default": signatures["serving_default"]}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with publishing(path) as draft:
         tf.saved_model.save(module, str(draft), signatures, options)
         (draft / DESCRIPTION).parent.mkdir()
-        stored = {**description, "inputs": signature.describe(encoder.columns)}
+        stored = {"output": outputs[0], "outputs": outputs, **description}
+        stored["inputs"] = signature.describe(preprocessor.columns)
         (draft / DESCRIPTION).write_text(json.dumps(stored, indent=2), encoding="utf-8")
         if for_server:
-            _write_requests((draft / DESCRIPTION).parent, encoder)
+            _write_requests((draft / DESCRIPTION).parent, preprocessor)
         if failing := _disagreeing(Scorer(draft), *check, for_server):
             raise RuntimeError(
                 f"The export for {path} disagrees with the trained model: {failing}."
             )
 
 
-def _module(encoder: Encoder, score: Callable, output: str) -> tuple[tf.Module, dict[str, Any]]:
-    columns, names = encoder.columns, signature.input_names(encoder.columns)
+def _module(preprocessor: Preprocessor, score: Callable) -> tuple[tf.Module, dict[str, Any]]:
+    columns, names = preprocessor.columns, signature.input_names(preprocessor.columns)
     raw_specs = [column.raw_spec for column in columns]
 
     def traced(*specs: tf.TensorSpec) -> Callable:
@@ -64,12 +61,14 @@ def _module(encoder: Encoder, score: Callable, output: str) -> tuple[tf.Module, 
 
     @traced(*tf.nest.flatten(raw_specs))
     def encode(*values: tf.Tensor) -> tuple:
-        return encoder(dict(zip(names, tf.nest.pack_sequence_as(raw_specs, values), strict=True)))
+        return preprocessor(
+            dict(zip(names, tf.nest.pack_sequence_as(raw_specs, values), strict=True))
+        )
 
-    network = traced(tf.TensorSpec([None, sum(encoder.layout.slots)], tf.int32))(score)
+    network = traced(tf.TensorSpec([None, sum(preprocessor.layout.slots)], tf.int32))(score)
 
     def scored(raw: Any) -> dict[str, tf.Tensor]:
-        return {output: network(encode(*tf.nest.flatten(list(raw)))[0])}
+        return network(encode(*tf.nest.flatten(list(raw)))[0])
 
     @traced(*(tf.TensorSpec(c.spec.shape, c.spec.dtype, names[c.name]) for c in columns))
     def from_tensors(*values: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -87,7 +86,7 @@ def _module(encoder: Encoder, score: Callable, output: str) -> tuple[tf.Module, 
     module, default = tf.Module(), from_tensors.get_concrete_function()
     module.weights = list(default.variables)
     module.encode, module.network = encode, network  # for `Scorer`
-    module.tables = [decompositions(), *(field.table for field in encoder.lookups)]
+    module.tables = [decompositions(), *(field.table for field in preprocessor.lookups)]
     return module, {
         "serving_default": default,
         "serving_strings": from_strings,
@@ -95,7 +94,7 @@ def _module(encoder: Encoder, score: Callable, output: str) -> tuple[tf.Module, 
     }
 
 
-def _disagreeing(loaded: Scorer, rows: Chunk, expected: np.ndarray, for_server: bool) -> list[str]:
+def _disagreeing(loaded: Scorer, rows: Chunk, expected: Scores, for_server: bool) -> list[str]:
     """The signatures whose scores are off."""
     request, columns = loaded.request(rows), list(loaded.columns.values())
     checks = {"serving_default": (request, expected)}
@@ -108,20 +107,29 @@ def _disagreeing(loaded: Scorer, rows: Chunk, expected: np.ndarray, for_server: 
     return [
         name
         for name, (inputs, scores) in checks.items()
-        if not np.allclose(loaded.serve(inputs, name), scores, rtol=TOLERANCE, atol=TOLERANCE)
+        if not _are_close(loaded.serve(inputs, name), scores)
     ]
 
 
-def _write_requests(folder: Path, encoder: Encoder) -> None:
-    names, row = signature.input_names(encoder.columns), requests.sample_row(encoder)
-    typed = {names[c.name]: row[c.name] for c in encoder.columns}
-    text = {names[c.name]: requests.as_text(c, row[c.name]) for c in encoder.columns}
+def _are_close(found: Scores, expected: Scores) -> bool:
+    """A predicted class is left out: rounding may decide a tie either way."""
+    return all(
+        np.allclose(found[name], values, TOLERANCE, TOLERANCE * max(np.abs(values).max(), 1))
+        for name, values in expected.items()
+        if values.dtype == np.float32
+    )
+
+
+def _write_requests(folder: Path, preprocessor: Preprocessor) -> None:
+    names, row = signature.input_names(preprocessor.columns), requests.sample_row(preprocessor)
+    typed = {names[c.name]: row[c.name] for c in preprocessor.columns}
+    text = {names[c.name]: requests.as_text(c, row[c.name]) for c in preprocessor.columns}
     for name, body in (
         ("request.json", {"instances": [typed]}),
         ("request_strings.json", {"signature_name": "serving_strings", "instances": [text]}),
     ):
         (folder / name).write_text(json.dumps(body, indent=2, allow_nan=False), encoding="utf-8")
-    dtypes = {names[column.name]: column.spec.dtype for column in encoder.columns}
+    dtypes = {names[column.name]: column.spec.dtype for column in preprocessor.columns}
     # One row each: a server that batches refuses to load a warm-up over its `max_batch_size`.
     warm_ups = {
         "serving_default": {name: tf.constant([v], dtypes[name]) for name, v in typed.items()},

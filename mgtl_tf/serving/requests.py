@@ -11,8 +11,8 @@ import pyarrow as pa
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from mgtl_tf.data.features.encoder import Encoder
 from mgtl_tf.data.features.fields import Buckets, Category, Field, Vector
+from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.io.tables import UNTYPED, WRAPPED, Chunk, marked
 from mgtl_tf.data.schema import cells
 from mgtl_tf.data.schema.column import Column
@@ -22,9 +22,12 @@ FEW_VALUES = 12  # a column with more might name people, and gets a made-up valu
 FEATURES = {"string": "bytes_list", "float32": "float_list", "int64": "int64_list"}
 
 
-def sample_row(encoder: Encoder) -> dict[str, Any]:
+def sample_row(preprocessor: Preprocessor) -> dict[str, Any]:
     """Typical values, as `serving_default` takes them. An export travels, so it has no real id."""
-    return {c.name: _typical(c, encoder.fields[encoder.place_of(c)]) for c in encoder.columns}
+    return {
+        c.name: _typical(c, preprocessor.fields[preprocessor.place_of(c)])
+        for c in preprocessor.columns
+    }
 
 
 def _typical(column: Column, field: Field) -> Any:

@@ -12,17 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from mgtl_tf.data.features import forms
 from mgtl_tf.data.features.drift import Usual
-from mgtl_tf.data.features.encoder import cut_note
-from mgtl_tf.data.io.tables import Chunk, Table
+from mgtl_tf.data.features.preprocessor import cut_note
+from mgtl_tf.data.io.tables import Chunk, Table, key
 from mgtl_tf.data.schema.column import Column, Raw
 from mgtl_tf.data.schema.conventions import Conventions
 from mgtl_tf.errors import UserError
-from mgtl_tf.serving import forms
-from mgtl_tf.threads import map_ahead
+from mgtl_tf.selection import is_kept
+from mgtl_tf.threads import in_batches, map_ahead
 
 DESCRIPTION = "assets.extra/signature.json"
 BATCH_ROWS = 8192
+Scores = dict[str, np.ndarray]  # by output
 
 
 class Scored(NamedTuple):
@@ -42,13 +44,17 @@ class Scorer:
             self._model = _load(path)
         except (OSError, ValueError, tf.errors.OpError) as error:
             raise UserError(f"Cannot load the export {path}: {error}") from None
-        self.output, self.threshold = description["output"], description.get("threshold")
+        self.description, self.threshold = description, description.get("threshold")
         self.bound = description.get("bound")
         self.optional = description.get("optional", ())
         self.columns = {
             one["input"]: Column.from_json(one["column"]) for one in description["inputs"]
         }
         self.usual = [Usual(**usual) for usual in description.get("usual", ())]
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.description["outputs"]
 
     def score_table(
         self, table: Table, columns: Sequence[Column], notes: list[str]
@@ -72,41 +78,43 @@ class Scorer:
                 notes.append(f"The column {usual.name!r} is unlike training's: {difference}.")
         notes += [cut_note(column, cut[column.name]) for column in columns if cut[column.name]]
 
-    def score(self, chunk: Chunk) -> np.ndarray:
+    def score(self, chunk: Chunk) -> Scores:
         return self.forward(self.encode(self.read(chunk))[0])
 
     def read(self, chunk: Chunk) -> Raw:
         return {column.name: column.read(chunk) for column in self.columns.values()}
 
     def encode(self, raw: Raw) -> tuple[np.ndarray, Mapping[str, Any]]:
-        """As `Encoder`. All rows at once: the more there are, the more of their values repeat."""
+        """As `Preprocessor`. It takes all rows at once, since their values repeat."""
         ids, cut = self._model.encode(*tf.nest.flatten(list(raw.values())))
         return ids.numpy(), cut
 
-    def forward(self, ids: np.ndarray) -> np.ndarray:
-        parts = np.split(ids, range(BATCH_ROWS, len(ids), BATCH_ROWS))
-        return np.concatenate([self._model.network(part).numpy() for part in parts])
+    def forward(self, ids: np.ndarray) -> Scores:
+        return in_batches(self._model.network, ids, BATCH_ROWS, threads=0)
 
     def request(self, chunk: Chunk) -> dict[str, tf.Tensor]:
         """The rows as a server's client would send them."""
         raw = self.read(chunk)
         return {name: forms.to_tensor(c, raw[c.name]) for name, c in self.columns.items()}
 
-    def serve(
-        self, request: Mapping[str, tf.Tensor], signature: str = "serving_default"
-    ) -> np.ndarray:
-        return self._model.signatures[signature](**request)[self.output].numpy()
+    def serve(self, request: Mapping[str, tf.Tensor], signature: str = "serving_default") -> Scores:
+        answer = self._model.signatures[signature](**request)
+        return {name: values.numpy() for name, values in answer.items()}
 
-    def _columns(self, chunk: Chunk, scores: np.ndarray) -> dict[str, np.ndarray]:
-        """The score, and what follows from it if this is a selector."""
-        added = {self.output: scores}
+    def _columns(self, chunk: Chunk, scores: Scores) -> Scores:
+        """The scores, and what follows from them if this is a selector."""
+        added = {name: _decoded(scores[name]) for name in self.outputs}
         if self.threshold is not None:
-            added["kept"] = scores > self.threshold
+            added["kept"] = is_kept(scores["keep_probability"], self.threshold)
         if self.bound:
-            added["source_weight"] = scores * self.bound
-        if taken := [name for name in added if name in chunk.names]:
+            added["source_weight"] = scores["keep_probability"] * self.bound
+        if taken := [name for name in added if key(name) in chunk.names]:
             raise UserError(f"{chunk.origin} already has a column {taken[0]!r}. Rename or drop it.")
         return added
+
+
+def _decoded(values: np.ndarray) -> np.ndarray:
+    return np.vectorize(bytes.decode, [object])(values) if values.dtype == object else values
 
 
 def _load(path: Path) -> Any:

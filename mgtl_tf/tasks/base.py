@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 import keras
 
-from mgtl_tf.data.features.encoder import Encoder
+from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.features.vocabulary import Sample
 from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.store.dataset import Data, Rules
-from mgtl_tf.models.transfer import Heads, Networks
+from mgtl_tf.models.transfer import Networks, TransferModel
 
 
 class Task(ABC):
@@ -25,10 +25,10 @@ class Task(ABC):
         """The columns that may be features, from a sample of each input. The target's is first."""
 
     @abstractmethod
-    def fit_encoder(
-        self, columns: Sequence[Column], sample: Sample, earlier: Encoder | None
-    ) -> Encoder:
-        """An `earlier` run's fields are extended, so that their old ids stay valid."""
+    def fit_preprocessor(
+        self, columns: Sequence[Column], sample: Sample, rules: Rules
+    ) -> Preprocessor:
+        """An earlier run's fields are extended, so that their old ids stay valid."""
 
     @abstractmethod
     def networks(self, data: Data) -> Networks: ...
@@ -38,6 +38,8 @@ class Task(ABC):
         return {}
 
 
-def heads(data: Data, widths: Sequence[int], common: bool) -> Heads:
-    rates = [data.target.base_rate, *[data.source.base_rate] * len(data.source_names)]
-    return Heads(widths, rates, common)
+def adapted(model: TransferModel, data: Data) -> TransferModel:
+    """An untrained model, told what it can know of the data before training."""
+    model.adapt(counts=data.id_counts)
+    model.heads.start_from([data.objective.usual_outputs(domain) for domain in range(data.domains)])
+    return model

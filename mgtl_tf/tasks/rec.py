@@ -1,42 +1,56 @@
-"""Click prediction, or any binary label on a table."""
+"""Click prediction, or any label on a table."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-import gin
 import keras
 import numpy as np
-import tensorflow as tf
 from pydantic import Field
 
-from mgtl_tf.bounds import Count, Rate, Strength, Whole
-from mgtl_tf.data.features.encoder import Encoder
-from mgtl_tf.data.features.giveaways import giveaways
-from mgtl_tf.data.features.vocabulary import Sample, Vocabulary, matches
+from mgtl_tf.bounds import Count, NonNegativeInt, Rate, Strength
+from mgtl_tf.data.features.preprocessor import Preprocessor
+from mgtl_tf.data.features.separation import separating_fields
+from mgtl_tf.data.features.vocabulary import Sample, matches
 from mgtl_tf.data.schema.column import Column
-from mgtl_tf.data.schema.labels import Labels
 from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.store.dataset import Data, Rules
 from mgtl_tf.data.store.rows import TARGET, Rows
-from mgtl_tf.models.embeddings import Arrangement, FieldEmbeddings, Priors
-from mgtl_tf.models.layers import Embedded
-from mgtl_tf.models.tower import Scorer, Selector, Tower
-from mgtl_tf.models.transfer import Networks, TransferModel, UserEncoder
-from mgtl_tf.tasks.base import Task, heads
+from mgtl_tf.models.fast.folding import folding_pays
+from mgtl_tf.models.tables import CtrTower, Discriminator, Selector
+from mgtl_tf.models.transfer import Networks, TransferModel
+from mgtl_tf.tasks.base import Task, adapted
 
 
-@gin.configurable
-@dataclass
+@dataclass(frozen=True)
 class Rec(Task):
-    """gin/rec.gin says what each setting does."""
+    """The networks for a table.
+
+    Args:
+        width: of each field's embedding.
+        shared_layers: the units of the layers that all domains share.
+        head_layers: the units of the layers in each domain's head.
+        common_head: whether each head corrects a common one.
+        dropout: the share of the first shared layer's units that training drops.
+        knots: of the curve that keeps a number's buckets in order. 0 is no curve.
+        l2: the penalty on the embeddings, against the loss summed over an epoch.
+        find_matches: whether to add the field "this id is in that list" where two columns share
+            their values.
+        discriminator_layers: the units of the discriminator's layers.
+        hide_giveaways: whether to hide from it any column that alone tells a row's domain.
+        selector_width: of the selector's own embeddings.
+        selector_layers: the units of its layers. With none, its score is a sum over the columns.
+        selector_l2: the penalty on its embeddings, so that it judges groups and not single rows.
+        encoder: a function that makes a Keras layer from [rows, fields, width] to
+            [rows, features]. That layer replaces `shared_layers` and `dropout`.
+    """
 
     width: Count
     shared_layers: Annotated[Sequence[Count], Field(min_length=1)]
     head_layers: Sequence[Count]
     common_head: bool
     dropout: Rate
-    knots: Whole
+    knots: NonNegativeInt
     l2: Strength
     find_matches: bool
     discriminator_layers: Sequence[Count]
@@ -49,14 +63,15 @@ class Rec(Task):
     name = "rec"
 
     def columns(self, inputs: Sequence[Drawn], rules: Rules) -> list[Column]:
-        labels = Labels()
+        labels = rules.labels
         reserved = [name for name in (labels.column, labels.weight_column) if name]
         return rules.columns.infer(inputs, reserved, rules.earlier.columns if rules.earlier else ())
 
-    def fit_encoder(
-        self, columns: Sequence[Column], sample: Sample, earlier: Encoder | None
-    ) -> Encoder:
-        vocabulary, by_name = Vocabulary(), {column.name: column for column in columns}
+    def fit_preprocessor(
+        self, columns: Sequence[Column], sample: Sample, rules: Rules
+    ) -> Preprocessor:
+        vocabulary, earlier = rules.vocabulary, rules.earlier
+        by_name = {column.name: column for column in columns}
         old = {(column.name, column.kind) for column in earlier.columns} if earlier else set()
         kept = {column.name for column in columns if (column.name, column.kind) in old}
         fields = [
@@ -67,39 +82,52 @@ class Rec(Task):
         for column in (column for column in columns if column.name not in kept):
             fields += vocabulary.fields(column, sample)
         found = matches(columns, sample) if self.find_matches else []
-        return Encoder(columns, fields + [match for match in found if not match.columns <= kept])
+        return Preprocessor(
+            columns, fields + [match for match in found if not match.columns <= kept]
+        )
 
     def networks(self, data: Data) -> Networks:
-        layout = data.encoder.layout
-        counts = data.source.id_counts + data.target.id_counts
-        priors = Priors(counts, self.knots, self.l2)
-        hidden = _domain_giveaways(data) if self.hide_giveaways else []
-        shape = Arrangement(layout, self.width, fold=self.encoder is None)
-
-        def by_field(embedded: Embedded) -> tf.Tensor:
-            return tf.reshape(embedded["pooled"], [-1, len(layout), self.width])
+        layout = data.preprocessor.layout
+        hidden = _domain_fields(data) if self.hide_giveaways else []
+        fold = self.encoder is None and folding_pays(layout, self.width)
 
         def model() -> TransferModel:
-            embeddings = FieldEmbeddings(shape, priors)
-            if self.encoder:
-                encoder = UserEncoder(self.encoder(), by_field, embeddings(data.test.ids[:2]))
-            else:
-                encoder = Tower(shape, self.shared_layers, self.dropout)
-            widths = [encoder.width, *self.head_layers]
-            return TransferModel(embeddings, encoder, heads(data, widths, self.common_head))
+            tower = CtrTower(
+                layout,
+                width=self.width,
+                shared_layers=self.shared_layers,
+                head_layers=self.head_layers,
+                outputs=data.objective.outputs,
+                domains=data.domains,
+                common_head=self.common_head,
+                dropout=self.dropout,
+                knots=self.knots,
+                l2=self.l2,
+                backbone=self.encoder() if self.encoder else None,
+                fold=fold,
+            )
+            return adapted(tower, data)
+
+        def discriminator() -> Discriminator:
+            return Discriminator(layout, self.width, self.discriminator_layers, hidden, fold)
 
         def selector() -> Selector:
-            own = Arrangement(layout, self.selector_width)
-            return Selector(own, self.selector_layers, Priors(counts, 0, self.selector_l2))
+            sizes = self.selector_width, self.selector_layers, self.selector_l2, data.domains - 1
+            network = Selector(layout, *sizes, fold=folding_pays(layout, self.selector_width))
+            network.embeddings.adapt(data.id_counts)
+            return network
 
-        return Networks(model, lambda: Scorer(shape, self.discriminator_layers, hidden), selector)
+        return Networks(model, discriminator, selector)
 
 
-def _domain_giveaways(data: Data) -> list[int]:
-    """A discriminator that sees such a field is always right, and its reward says nothing."""
+def _domain_fields(data: Data) -> list[int]:
+    """The fields that alone tell a row's domain. A discriminator that sees one is always right,
+    and its reward says nothing."""
     rows = Rows.join([data.source.sample(10_000), data.target.sample(10_000)])
-    found = giveaways(data.encoder.layout, rows.ids, (rows.domain == TARGET).astype(np.float32))
+    found = separating_fields(
+        data.preprocessor.layout, rows.ids, (rows.domain == TARGET).astype(np.float32)
+    )
     if found:
-        names = ", ".join(repr(data.encoder.fields[field].name) for field in found)
+        names = ", ".join(repr(data.preprocessor.fields[field].name) for field in found)
         data.notes.append(f"Hidden from the discriminator, as they give the domain away: {names}.")
     return list(found)

@@ -2,37 +2,49 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import gin
 import keras
 import numpy as np
 
 from mgtl_tf.bounds import Count, Rate
-from mgtl_tf.data.features.encoder import Encoder
 from mgtl_tf.data.features.fields import Words
+from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.features.vocabulary import Sample, keys_of, with_values
 from mgtl_tf.data.io.word_vectors import download_glove, read_vectors, whitened
 from mgtl_tf.data.schema.cells import MISSING
 from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.store.dataset import Data, Rules
-from mgtl_tf.models.dam import (
-    DecomposableAttention,
-    PairScorer,
-    WordEmbeddings,
-    padded,
-)
-from mgtl_tf.models.matcher import MatchingAttention
-from mgtl_tf.models.transfer import Chain, Networks, TransferModel, UserEncoder
-from mgtl_tf.tasks.base import Task, heads
+from mgtl_tf.models.pairs import Dam, PairDiscriminator, PairSelector
+from mgtl_tf.models.transfer import Networks, TransferModel
+from mgtl_tf.tasks.base import Task, adapted
 
 
-@gin.configurable
-@dataclass
+@dataclass(frozen=True)
 class Text(Task):
-    """gin/text.gin says what each setting does."""
+    """The networks for sentence pairs.
+
+    Args:
+        hidden: the units of each layer of the matcher.
+        head_layers: the units of the layers in each domain's head.
+        common_head: whether each head corrects a common one.
+        match_signals: whether to use our matcher. False is the published Decomposable Attention.
+        dropout: the share of the matcher's features that training drops.
+        train_vectors: whether training changes the words' vectors.
+        whiten_vectors: whether to centre and decorrelate those first.
+        discriminator_layers: the units of the discriminator's layers.
+        selector_layers: the units of the selector's layers.
+        max_tokens: how many of a sentence's first words and marks count.
+        premise: the first sentence's column.
+        hypothesis: the second sentence's column.
+        word_vectors: a GloVe or word2vec text file. None downloads GloVe. `--word_vectors` sets it.
+        commonest_words: how many of that file's first words are known even if training lacks them.
+        hash_buckets: how many random vectors the unknown words share.
+        encoder: a function that makes a Keras layer from the embedded sentences to
+            [rows, features]. That layer replaces `hidden`, `match_signals` and `dropout`.
+    """
 
     hidden: Count
     head_layers: Sequence[Count]
@@ -47,10 +59,9 @@ class Text(Task):
     premise: str = "premise"
     hypothesis: str = "hypothesis"
     word_vectors: str | None = None
-    commonest_words: Count = 100_000  # of the vector file, known even if training lacks them
+    commonest_words: Count = 100_000
     hash_buckets: Count = 8192
     encoder: Callable[[], keras.Layer] | None = None
-    vectors: np.ndarray = field(init=False, repr=False)
 
     name = "text"
     needs_every_column = True
@@ -68,47 +79,60 @@ class Text(Task):
             Column(name, "text", words=MISSING[1:], max_items=self.max_tokens) for name in names
         ]
 
-    def fit_encoder(
-        self, columns: Sequence[Column], sample: Sample, earlier: Encoder | None
-    ) -> Encoder:
+    def fit_preprocessor(
+        self, columns: Sequence[Column], sample: Sample, rules: Rules
+    ) -> Preprocessor:
         counts = Counter[str]()
         for words, times in map(sample.counts, columns):
             counts.update(dict(zip(words.to_pylist(), times.tolist(), strict=True)))
         path = Path(self.word_vectors).expanduser() if self.word_vectors else download_glove()
         known = read_vectors(path, counts, self.commonest_words)
-        old = earlier.lookups[0] if earlier else Words("", [], self.hash_buckets)
+        old = rules.earlier.lookups[0] if rules.earlier else Words("", [], self.hash_buckets)
         common = set().union(*map(sample.common, columns))
         lookup = with_values(old, list(known), common, len(old.keys) + len(known))
         # Unknown words are hashed to random vectors, so each still matches itself.
         first, stacked = 2 + lookup.hash_buckets, np.stack(list(known.values()))
         shape = first + len(lookup.keys), stacked.shape[1]
-        self.vectors = np.random.default_rng(0).standard_normal(shape, np.float32) * stacked.std()
+        vectors = np.random.default_rng(0).standard_normal(shape, np.float32) * stacked.std()
         row_of = {key: row for row, key in enumerate(lookup.keys, first)}
         rows = [row_of[key] for key in keys_of(list(known))]
-        self.vectors[rows[::-1]] = stacked[::-1]  # of two spellings of a word, the first wins
+        vectors[rows[::-1]] = stacked[::-1]  # of two spellings of a word, the first wins
         if self.whiten_vectors:
-            uses = np.bincount(rows, [counts[word] for word in known], len(self.vectors))
-            self.vectors = whitened(self.vectors, uses, unknown=slice(first))
+            uses = np.bincount(rows, [counts[word] for word in known], len(vectors))
+            vectors = whitened(vectors, uses, unknown=slice(first))
         fields = [replace(lookup, column=one.name, slots=self.max_tokens) for one in columns]  # type: ignore[call-arg]
-        return Encoder(columns, fields, one_vocabulary=True)
+        return Preprocessor(columns, fields, one_vocabulary=True, word_vectors=vectors)
 
     def networks(self, data: Data) -> Networks:
-        width = self.vectors.shape[1]
+        vectors = data.preprocessor.word_vectors
+        assert vectors is not None
+        words, width = vectors.shape
 
         def model() -> TransferModel:
-            embeddings = WordEmbeddings(self.vectors, self.train_vectors)
-            if self.encoder:
-                encoder = UserEncoder(self.encoder(), padded, embeddings(data.test.ids[:2]))
-            elif self.match_signals:
-                counts = data.source.id_counts + data.target.id_counts
-                encoder = MatchingAttention(width, self.hidden, self.dropout, counts)
-            else:
-                encoder = DecomposableAttention(width, self.hidden)
-            widths = [encoder.width, *self.head_layers]
-            return TransferModel(embeddings, encoder, heads(data, widths, self.common_head))
+            dam = Dam(
+                words,
+                width,
+                hidden=self.hidden,
+                head_layers=self.head_layers,
+                outputs=data.objective.outputs,
+                domains=data.domains,
+                common_head=self.common_head,
+                dropout=self.dropout,
+                match_signals=self.match_signals,
+                train_vectors=self.train_vectors,
+                backbone=self.encoder() if self.encoder else None,
+                packed=True,
+            )
+            dam.embeddings.table.assign(vectors)
+            return adapted(dam, data)
 
-        def selector() -> Chain:
-            embeddings = WordEmbeddings(self.vectors, self.train_vectors)
-            return Chain(embeddings, PairScorer(width, self.selector_layers))
+        def discriminator() -> PairDiscriminator:
+            return PairDiscriminator(width, self.discriminator_layers, packed=True)
 
-        return Networks(model, lambda: PairScorer(width, self.discriminator_layers), selector)
+        def selector() -> PairSelector:
+            sources = data.domains - 1
+            network = PairSelector(words, width, self.selector_layers, self.train_vectors, sources)
+            network.embeddings.table.assign(vectors)
+            return network
+
+        return Networks(model, discriminator, selector)

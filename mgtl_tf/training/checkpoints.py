@@ -1,8 +1,9 @@
-"""One file that holds all of a method's training state."""
+"""One file that holds all of a method's training state, each array under its variable's name."""
 
 import json
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,32 +11,35 @@ import numpy as np
 
 from mgtl_tf.atomic import publishing
 from mgtl_tf.errors import UserError
+from mgtl_tf.methods.base import Method, Phase
 
-Arrays = list[np.ndarray]
+Arrays = dict[str, np.ndarray]
 
 
-def save(path: Path, progress: Mapping[str, Any], groups: Mapping[str, Sequence[Any]]) -> None:
+@dataclass
+class Checkpoint:
+    progress: dict[str, Any]
+    groups: dict[str, Arrays]
+
+    def arrays(self, method: Method, phase: Phase | None) -> dict[str, Arrays]:
+        """By group, for this method in this phase."""
+        return self.groups
+
+
+def save(path: Path, progress: Mapping[str, Any], groups: Mapping[str, Mapping[str, Any]]) -> None:
     """Writes the arrays one at a time, so saving needs little memory."""
-    named = {f"{g}/{i}": value for g, values in groups.items() for i, value in enumerate(values)}
+    named = {f"{g}/{name}": one for g, values in groups.items() for name, one in values.items()}
     with publishing(path) as draft, draft.open("wb") as file:
         np.savez(file, progress=json.dumps(progress), allow_pickle=False, **named)
 
 
-def load(path: Path) -> tuple[dict[str, Any], dict[str, Arrays]]:
+def load(path: Path) -> Checkpoint:
     groups: dict[str, Arrays] = {}
     try:
         with np.load(path) as stored:
-            for name in stored.files[1:]:
-                groups.setdefault(name.partition("/")[0], []).append(stored[name])
-            return json.loads(str(stored["progress"])), groups
+            for key in stored.files[1:]:
+                group, _, name = key.partition("/")
+                groups.setdefault(group, {})[name] = stored[key]
+            return Checkpoint(json.loads(str(stored["progress"])), groups)
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
         raise UserError(f"{path} is damaged ({error}). Delete it to train afresh.") from None
-
-
-def migrated(stored: Arrays, slots: Sequence[Any]) -> Arrays:
-    """The first release stored a second moment for each column of a wide table. The one per row
-    that `Adam` keeps is their mean."""
-    return [
-        value if value.shape == tuple(slot.shape) else value.mean(1, keepdims=True)
-        for value, slot in zip(stored, slots, strict=True)
-    ]

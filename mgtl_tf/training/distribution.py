@@ -2,13 +2,13 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-import gin
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -16,7 +16,7 @@ from mgtl_tf.bounds import Count
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Batch, Episode
 from mgtl_tf.methods.recipe import Schedule
-from mgtl_tf.models.precision import mixed_precision
+from mgtl_tf.runtime import without_fusion
 from mgtl_tf.workers import ALONE, Workers
 
 Values = dict[str, np.ndarray]
@@ -58,7 +58,7 @@ class Distribution:
 
     def compile(self, episode: Episode, like: Batch) -> Callable[[Batch], Values]:
         """Takes this worker's batches, and gives the logs of all replicas together."""
-        local, episode = self.replicas // self.workers.count, mixed_precision()(episode)
+        local = self.replicas // self.workers.count
 
         def on_replicas(batches: Batch) -> tuple:
             def part(context: tf.distribute.experimental.ValueContext) -> Batch:
@@ -71,8 +71,10 @@ class Distribution:
             run = self.strategy.run(tf.autograph.experimental.do_not_convert(episode), (parts,))
             return self.strategy.experimental_local_results(run)
 
-        traced = tf.function(on_replicas, autograph=False).get_concrete_function(like)
+        with without_fusion():
+            traced = tf.function(on_replicas, autograph=False).get_concrete_function(like)
 
+        @without_fusion()
         def run(batches: Batch) -> Values:
             own = traced(tf.nest.map_structure(tf.constant, batches))
             gathered = self.workers.gather(tf.nest.map_structure(np.asarray, own))
@@ -81,10 +83,10 @@ class Distribution:
 
         return run
 
-    def first_copies(self, variables: Sequence[tf.Variable]) -> list[tf.Variable]:
-        return [self.strategy.experimental_local_results(variable)[0] for variable in variables]
+    def first_copy(self, variable: keras.Variable) -> tf.Variable:
+        return self.strategy.experimental_local_results(variable.value)[0]
 
-    def synchronise(self, variables: Sequence[tf.Variable]) -> None:
+    def synchronise(self, variables: Iterable[keras.Variable]) -> None:
         """Gives every replica the chief's values. Between phases a method may have written what
         it learnt from its own share of the source."""
         for variable in variables if self.replicas > 1 else ():
@@ -97,24 +99,27 @@ def _merge(name: str, parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.sum(parts, 0) if name == "source_rows" else np.mean(parts, 0)
 
 
-@gin.configurable
 @dataclass(frozen=True)
 class Cluster:
-    """What to train on. A TF_CONFIG that names several workers overrides both."""
+    """What to train on.
 
-    devices: Count = 1  # this machine's GPUs, or if it has none, logical CPU devices
-    workers: Count = 1  # is set from TF_CONFIG, so that a resume can refuse another number
+    Args:
+        devices: how many of this machine's GPUs, or if it has none, logical CPU devices. A
+            TF_CONFIG that names several workers overrides it.
+        workers: is always set from TF_CONFIG, so that a resume can refuse another number.
+    """
+
+    devices: Count = 1
+    workers: Count = 1
 
 
-def connect() -> Distribution:
+def connect(cluster: Cluster) -> Distribution:
     """Call it before any TensorFlow op runs. With TF_CONFIG, it waits for the other workers."""
     workers = configured_workers()
-    if workers.count != Cluster().workers:
-        gin.bind_parameter("Cluster.workers", workers.count)
     try:
         if workers.count > 1:
             return Distribution(_multi_worker(), workers)
-        return Distribution(_mirrored(Cluster().devices))
+        return Distribution(_mirrored(cluster.devices))
     except RuntimeError as error:
         raise UserError(
             "Several devices or workers must be set up before TensorFlow runs anything else, so "

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgtl_tf.data.store.dataset import Data
-from mgtl_tf.methods.base import Phase
+from mgtl_tf.methods.base import Method, Phase
+from mgtl_tf.models.fast.precision import in_bfloat16
 from mgtl_tf.training.batches import episode_batches
 from mgtl_tf.training.distribution import Distribution, Values
 
@@ -17,10 +17,12 @@ class Timing(NamedTuple):
     first_logs: Values
 
 
-def time_steps(phase: Phase, data: Data, seconds: float) -> Timing:
+def time_steps(method: Method, phase: Phase, seconds: float) -> Timing:
     """Trains for about `seconds`, after one episode that is not counted."""
-    schedule, batches = phase.schedule, episode_batches(data, phase.schedule, 0, 0)
-    episode, timings = Distribution().compile(phase.episode, batches), list[float]()
+    data, schedule, timings = method.data, phase.schedule, list[float]()
+    batches = episode_batches(data, schedule, 0, 0)
+    with in_bfloat16(method.layers):
+        episode = Distribution().compile(phase.episode, batches)
     first_logs = episode(batches)
     while sum(timings) < seconds:
         batches = episode_batches(data, schedule, 0, (1 + len(timings)) * schedule.episode_length)

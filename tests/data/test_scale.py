@@ -9,6 +9,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mgtl_tf.data.features import forms
 from mgtl_tf.data.features.fields import PAD, Items
 from mgtl_tf.data.features.vocabulary import keys_of
 from mgtl_tf.data.io.files import Files
@@ -18,7 +19,6 @@ from mgtl_tf.data.schema import sample, spelling
 from mgtl_tf.data.schema.cells import MISSING
 from mgtl_tf.data.schema.column import PADDING, Column
 from mgtl_tf.data.schema.strings import Lists
-from mgtl_tf.serving import forms
 from mgtl_tf.threads import map_ahead
 from tests.helpers import clicks, prepared
 
@@ -54,9 +54,9 @@ def test_ids_beyond_the_sample_share_a_bounded_table_and_frequent_ones_stay_exac
     rows = clicks(20_000, 0)
     rows["shop_id"] = np.where(rows.index % 4, 10**12 + rows.index, rows.shop_id)
     data, _ = prepared(["Vocabulary.max_hashed=500"], source=rows, target=clicks(100, 1))
-    field = data.encoder.fields[-1]
+    field = data.preprocessor.fields[-1]
     assert (set(field.keys), field.hash_buckets) == (set(keys_of(list("0123456789"))), 500)
-    hashed = data.source.id_counts[data.encoder.layout.ids_of(3)][1:501]
+    hashed = data.source.id_counts[data.preprocessor.layout.ids_of(3)][1:501]
     assert (hashed.sum(), hashed.min() > 0) == (15_000, True)
 
 

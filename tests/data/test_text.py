@@ -128,7 +128,7 @@ def test_the_movielens_example_filters_one_data_set_into_two(data_dir):
         400,
         200 - len(data.validation.ids) - len(data.test.ids),
     )
-    assert {c.name: c.kind for c in data.encoder.columns}["movie_genres"] == "list"
+    assert {c.name: c.kind for c in data.preprocessor.columns}["movie_genres"] == "list"
 
 
 def test_a_failed_download_says_how_to_pass_files(data_dir, monkeypatch):

@@ -96,8 +96,10 @@ def test_each_task_is_cut_into_files_that_train(task):
     files = ["gin/text.gin" if task == "scitail" else "gin/rec.gin"]
     paths = {part: f"task/{part}.parquet" for part in ("source", "validation", "test")}
     data, _ = prepared(files=files, target="task/train.parquet", **paths)
-    assert 0.3 < data.source.base_rate < 0.7
-    assert not {"duration", "country", "PINCP"} & {column.name for column in data.encoder.columns}
+    assert 0.3 < data.objective.rates[1, 1] < 0.7
+    assert not {"duration", "country", "PINCP"} & {
+        column.name for column in data.preprocessor.columns
+    }
 
 
 def test_spoiling_inverts_exactly_the_rows_it_marks():

@@ -10,10 +10,10 @@ from scipy.spatial.distance import jensenshannon
 from sklearn.metrics.pairwise import rbf_kernel
 
 from mgtl_tf.data.store.rows import Rows
-from mgtl_tf.methods.distances import squared_mmd
-from mgtl_tf.methods.kmm import match_means
-from mgtl_tf.methods.ruder_plank import row_features
-from mgtl_tf.methods.tca import transfer_components
+from mgtl_tf.methods.baselines.ruder_plank import row_features
+from mgtl_tf.methods.toolbox.distances import squared_mmd
+from mgtl_tf.methods.toolbox.kmm import match_means
+from mgtl_tf.methods.toolbox.tca import transfer_components
 from tests.helpers import build, clicks, fit
 
 RNG = np.random.default_rng(0)
@@ -102,7 +102,7 @@ def test_consensus_rises_with_its_strength():
 def test_feature_augmentation_absorbs_a_contrary_source():
     fitted = fit("feature_augmentation", TO_THE_END, source=clicks(3000, 0, invert=True))
     ids = fitted.method.data.test.ids
-    target, source = (copy.predict(ids) for copy in fitted.method.copies)
+    target, source = (copy(ids)[:, 0] for copy in fitted.method.copies)
     assert np.corrcoef(target, source)[0, 1] < -0.5
     assert fitted.grades()["test"]["auc"] > 0.7
 
@@ -118,14 +118,16 @@ def test_the_domain_adaptation_machine_follows_the_nearer_source():
         machine(agreement_weight=50, universum_weight=0),
         machine(agreement_weight=0, universum_weight=5),
     )
-    assert fast.relevance[0] > 0.7
+    assert fast.relevance.numpy()[0] > 0.7
     assert final_logs(fast)["disagreement"] < final_logs(univer)["disagreement"]
     assert final_logs(univer)["universum"] < final_logs(fast)["universum"]
 
 
 def test_task_tradaboost_listens_to_the_good_source():
     sources = [clicks(1500, 2, invert=True), clicks(1500, 0)]
-    contrary, good = np.split(fit("task_tradaboost", source=sources).method.says.numpy(), 2)
+    contrary, good = np.split(
+        fit("task_tradaboost", source=sources).method.ensemble.vote_weights.numpy(), 2
+    )
     assert good.sum() > 3 * contrary.sum()
 
 
@@ -158,8 +160,8 @@ def test_ruder_and_planks_features():
 def test_fine_tune_leaves_frozen_layers_alone():
     method, phases = build("fine_tune", ["FineTune.frozen=['embeddings', 'encoder']"]), []
     method.train(phases.append)
-    tuned = {id(weight) for weight in phases[1].optimizers[0].weights}
-    assert tuned == {id(weight.value) for weight in method.model.heads.trainable_weights}
+    tuned = {id(weight) for weight in phases[1].learners[0].weights}
+    assert tuned == {id(weight) for weight in method.model.heads.trainable_weights}
 
 
 def test_source_only_ignores_the_targets_labels_and_target_only_the_sources():
@@ -168,4 +170,4 @@ def test_source_only_ignores_the_targets_labels_and_target_only_the_sources():
         rows = clicks(1000, 5)
         shuffled = rows.assign(label=rows.label.to_numpy()[::-1])
         first, second = (fit(name, **held_out, **{side: one}) for one in (rows, shuffled))
-        assert np.array_equal(first.test_logits, second.test_logits)
+        assert np.array_equal(first.test_outputs, second.test_outputs)

@@ -2,23 +2,41 @@
 
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
-from scipy.special import expit
 
+from mgtl_tf import UserError
+from mgtl_tf.models.base import precompute
+from mgtl_tf.models.preprocessing import on_raw_columns
+from mgtl_tf.resolve import resolve
 from mgtl_tf.runs import fitting
 from mgtl_tf.serving.export import export
 from mgtl_tf.serving.scoring import Scorer
 from mgtl_tf.training import checkpoints, loop
-from tests.helpers import ROOT, build, clicks, fit
+from tests.helpers import ROOT, build, clicks, fit, lookup_task
 
 METHODS = sorted(path.stem for path in (ROOT / "gin/methods").glob("*.gin"))
 SHORT = ["RuderPlank.trials=2", "Kmm.anchors=200"]
+# On `lookup_task` these scores cannot be reached without the source.
+BARS = {"binary": ("auc", 0.8), "classes": ("accuracy", 0.6), "number": ("r2", 0.5)}
+CONTROL = "target_only"
+
+
+def passes(fitted):
+    metric, bar = BARS[fitted.method.objective.name]
+    return fitted.grades()["test"][metric] > bar
+
+
+@pytest.mark.parametrize("objective", BARS)
+def test_a_method_that_transfers_nothing_fails(objective):
+    assert not passes(fit(CONTROL, ["Recipe.max_steps=300"], **lookup_task(objective)))
+    assert not passes(fit("random", ["RandomSelection.keep_rate=0.0"], **lookup_task(objective)))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
-def test_it_learns_repeats_resumes_and_exports(name, monkeypatch):
+def test_it_transfers_repeats_resumes_and_exports(name, monkeypatch):
     saved, save = [], checkpoints.save
 
     def keep_each(path, progress, groups):
@@ -29,27 +47,37 @@ def test_it_learns_repeats_resumes_and_exports(name, monkeypatch):
     monkeypatch.setattr(loop, "SAVING_SHARE", np.inf)
     monkeypatch.setattr(checkpoints, "save", keep_each)
     path = Path("checkpoint.npz")
-    whole = fitting.fit(build(name, SHORT), 0, checkpoint=path)
+    whole = fitting.train_method(build(name, SHORT, **lookup_task()), 0, checkpoint=path)
     assert whole.method.name == name
-    assert whole.grades()["test"]["auc"] > 0.8
+    assert passes(whole) == (name != CONTROL)
 
     # From the second episode nearly all is trained again, so this shows repeatability too.
     for checkpoint in (saved[1], saved[-3]):
         path.write_bytes(checkpoint)
-        resumed = fitting.fit(build(name, SHORT), 0, checkpoint=path)
-        assert np.array_equal(resumed.test_logits, whole.test_logits)
+        resumed = fitting.train_method(build(name, SHORT, **lookup_task()), 0, checkpoint=path)
+        assert np.array_equal(resumed.test_outputs, whole.test_outputs)
 
-    data, expected = whole.method.data, expit(whole.test_logits)
-    rows = data.test_chunks[0]
-    export(
-        Path("1"),
-        data.encoder,
-        whole.probability,
-        {"output": "probability"},
-        (rows, expected),
-        False,
-    )
-    np.testing.assert_allclose(Scorer(Path("1")).score(rows), expected, atol=1e-5)
+    data, predictor = whole.method.data, whole.method.predictor
+    rows, expected = data.test_chunks[0], 1 / (1 + np.exp(-whole.test_outputs[:, 0]))
+    on_raw_columns(data.preprocessor, predictor, whole.output_layer).save("model.keras")
+    precompute([predictor])
+    export(Path("1"), data.preprocessor, whole.predictions, {}, (rows, {}), for_server=False)
+    scorer, loaded = Scorer(Path("1")), keras.saving.load_model("model.keras")
+    for scores in (scorer.score(rows), loaded(scorer.request(rows))):
+        np.testing.assert_allclose(scores["probability"], expected, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("objective", ["classes", "number"])
+@pytest.mark.parametrize("name", METHODS)
+def test_it_transfers_classes_and_numbers_or_says_that_it_is_binary(name, objective):
+    if getattr(
+        resolve(["gin/rec.gin"], method=name).settings.method.func, "needs_binary_labels", 0
+    ):
+        with pytest.raises(UserError, match=f"{name} is for binary labels"):
+            build(name, **lookup_task(objective))
+    else:
+        assert passes(fit(name, SHORT, **lookup_task(objective))) == (name != CONTROL)
 
 
 @pytest.mark.slow

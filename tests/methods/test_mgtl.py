@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,10 +7,13 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 from tensorflow.python.framework import kernels
 
+from mgtl_tf import UserError
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Batch
 from mgtl_tf.methods.mgtl import rewards
+from mgtl_tf.methods.mgtl.published import PublishedGame
 from mgtl_tf.training.batches import episode_batches
-from tests.helpers import build, clicks, fit
+from tests.helpers import build, clicks, fit, lookup_task
 
 PAPER = "gin/paper/rec.gin"
 SMALL = [
@@ -43,63 +47,181 @@ def halve(method):
     method.threshold = float(np.median(method.source_score(method.data.source.sample(500).ids)))
 
 
+def cross_entropy(label, logits):
+    p = expit(np.float64(logits))
+    return -(label * np.log(p) + (1 - label) * np.log(1 - p))
+
+
+def flat(outputs):
+    return np.float64(outputs)[:, 0]
+
+
+def delayed_and_returns(method):
+    """Eqs. 9 and 10, when the only "update" raises the target head's bias by 0.3 per batch."""
+    validation = method.data.validation
+    start = flat(method.model(validation.ids))
+    r = -np.diff([cross_entropy(validation.label, start + 0.3 * b).mean() for b in range(4)])
+    return r, np.array([r[0] + 0.75 * r[1] + 0.75**2 * r[2], r[1] + 0.75 * r[2], r[2]])
+
+
+def play(method, batches, selector):
+    players = Recorder(method.model.heads.own[0].layers[-1].bias)
+    return players, tf.function(
+        lambda: method.episode(players, selector, batches), autograph=False
+    )()
+
+
+def batch(batches, number):
+    return tf.nest.map_structure(lambda part: part[number].numpy(), batches)
+
+
 def test_an_episode_follows_equations_5_and_7_to_13():
     game = build(params=[*SMALL, "Game.reward_rows=1000", "Rec.l2=0"], config=PAPER)
     halve(game)
-    model, batches, validation = game.model, batches_of(game), game.data.validation
+    model, batches = game.model, batches_of(game)
+    assert type(game) is PublishedGame
 
-    def cross_entropy(label, logits):
-        p = expit(np.float64(logits))
-        return -(label * np.log(p) + (1 - label) * np.log(1 - p))
-
-    # The only "update" raises the target head's bias by 0.3 per batch.
-    start = model.predict(validation.ids).numpy()
-    held_out = [cross_entropy(validation.label, start + 0.3 * b).mean() for b in range(4)]
-    r = -np.diff(held_out)  # Eq. 9
-    later = [r[0] + 0.75 * r[1] + 0.75**2 * r[2], r[1] + 0.75 * r[2], r[2]]  # Eq. 10
+    r, later = delayed_and_returns(game)
     expected_players, expected_selector = [], []
     for b in range(3):
-        source, target = tf.nest.map_structure(lambda part, b=b: part[b].numpy(), batches)
+        source, target = batch(batches, b)
         p = game.source_score(source.ids).numpy()
         chosen = p > game.threshold  # Eq. 8
         assert 0 < chosen.sum() < 32
         kept = source.take(chosen)
-        d_kept, d_target = (expit(game.discriminator(model.embed(x.ids))) for x in (kept, target))
+        d_kept, d_target = (
+            expit(flat(game.discriminator(model.embeddings(x.ids)))) for x in (kept, target)
+        )
         eq_5 = np.log(d_target).mean() + np.log(1 - d_kept).mean()
-        logits = np.r_[model.logits(model.embed(kept.ids), 1), model.predict(target.ids) + 0.3 * b]
+        logits = np.r_[flat(model(kept.ids, domain=1)), flat(model(target.ids)) + 0.3 * b]
         eq_13 = cross_entropy(np.r_[kept.label, target.label], logits).mean()
         reward = 0.6 * -np.log(1 - d_kept) + 0.4 * later[b]  # Eqs. 7 and 12
         expected_players.append(eq_13 - eq_5)
         expected_selector.append(-np.mean(np.log(p[chosen]) * reward))  # Eq. 11
 
-    players, selector = Recorder(model.heads.own[0].last.bias), Recorder()
-    logs = tf.function(lambda: game.episode(players, selector, True, batches), autograph=False)()
+    players, logs = play(game, batches, selector := Recorder())
     np.testing.assert_allclose(logs["delayed_reward"], r, atol=1e-6)
     np.testing.assert_allclose(players.losses.numpy(), expected_players, rtol=1e-5)
     np.testing.assert_allclose(selector.losses.numpy(), expected_selector, rtol=1e-5)
 
 
+class Gradients:
+    """Stands in for an optimizer: adds up the gradients of one weight."""
+
+    def __init__(self, weight):
+        self.weight, self.total = weight.value, tf.Variable(tf.zeros(weight.shape))
+
+    def minimize(self, tape, loss):
+        self.total.assign_add(tf.convert_to_tensor(tape.gradient(loss, self.weight)))
+
+
+def test_the_default_policys_gradient_equals_numpys():
+    params = [*SMALL, "Game.reward_rows=1000", "Game.blind_spot=False", "Rec.selector_l2=0"]
+    params += ["Repaired.agreement_weight=0.7", "Repaired.delayed_scale=40", "Rec.dropout=0"]
+    source = clicks(3000, 0, shift=10).assign(w=np.arange(3000) % 4)
+    game = build(
+        params=[*params, "Labels.weight_column='w'"],
+        source=source,
+        target=clicks(1000, 1).assign(w=1),
+    )
+    halve(game)
+    model, batches, (_, returns) = game.model, batches_of(game), delayed_and_returns(game)
+    expected = np.zeros(6)
+    for b in range(3):
+        rows = batch(batches, b).source
+        share = rows.weight / rows.weight.sum()
+
+        def z(values, share=share):
+            return (values - share @ values) / np.sqrt(share @ (values - share @ values) ** 2)
+
+        q, f = flat(model(rows.ids)) + 0.3 * b, flat(game.discriminator(model.embeddings(rows.ids)))
+        rate = expit(q).mean()
+        if_followed = max(share @ (expit(q) * z(q)) / np.sqrt(rate * (1 - rate)), 0.03)
+        agreement, s = z(rows.label) * z(q) / if_followed, z(q) ** 2
+        reward = 0.1 * s * z(np.log1p(np.exp(f))) + 0.9 * (0.7 * agreement + s * 40 * returns[b])
+        # The gradient of −mean(p · R) by the selector's last kernel, whose input is `hidden`.
+        hidden = game.selector.network.features(game.selector.embeddings(rows.ids)).numpy()
+        p = game.source_score(rows.ids).numpy()
+        assert 0 < np.sum(p > game.threshold) < 32
+        expected -= (share * p * (1 - p) * reward) @ hidden
+
+    play(game, batches, selector := Gradients(game.selector.network.last.kernel))
+    np.testing.assert_allclose(selector.total[:, 0], expected, rtol=2e-3, atol=1e-6)
+    assert np.abs(expected).max() > 1e-3
+
+
+def test_rtls_actor_and_critic_equal_numpys():
+    rtl = build("rtl", [*SMALL, "Rtl.reward_rows=1000"])
+    model, batches, (_, returns) = rtl.model, batches_of(rtl), delayed_and_returns(rtl)
+    returns, start = (returns - returns.mean()) / returns.std(), rtl.seeds.state.numpy()
+    draws = [keras.random.uniform([32], seed=rtl.seeds).numpy() for _ in range(3)]
+    rtl.seeds.state.assign(start)
+
+    def network(layers, values):
+        hidden = np.maximum(values @ layers[0].kernel.numpy() + layers[0].bias.numpy(), 0)
+        return hidden @ layers[1].kernel.numpy()[:, 0] + layers[1].bias.numpy()
+
+    expected, kept_rows = [], []
+    for b in range(3):
+        rows = batch(batches, b).source
+        logits = np.c_[flat(model(rows.ids, domain=1)), flat(model(rows.ids)) + 0.3 * b]
+        losses = cross_entropy(rows.label[:, None], logits)
+        states = np.c_[model.features(rows.ids), losses, expit(logits)]
+        p = expit(network(rtl.actor.layers, states))
+        advantage = returns[b] - network(rtl.critic.layers, states).mean()
+        expected.append(advantage**2 - advantage * np.log(np.where(draws[b] < p, p, 1 - p)).mean())
+        kept_rows.append(np.sum(draws[b] < p))
+
+    _, logs = play(rtl, batches, Recorder())
+    np.testing.assert_allclose(logs["agent_loss"], expected, rtol=1e-3)
+    assert logs["source_rows"].numpy().tolist() == kept_rows
+
+
 def test_the_other_validation_metrics():
-    rows = build().data.validation
+    data = build().data
+    rows = data.validation.take(np.random.default_rng(0).permutation(len(data.validation.ids)))
     logits = np.float32(np.random.default_rng(0).normal(rows.label, 1).round(1) - 0.45)
-    losses = {name: float(loss(rows, logits)) for name, loss in rewards.VALIDATION_LOSSES.items()}
-    assert losses["auc"] == pytest.approx(1 - roc_auc_score(rows.label, logits), abs=1e-6)
-    assert losses["accuracy"] == pytest.approx(np.mean((logits > 0) != rows.label))
+    auc, accuracy = (
+        float(rewards.validation_loss(lambda _: tf.constant(logits[:, None]), data, 1000, name)())
+        for name in ("auc", "accuracy")
+    )
+    assert auc == pytest.approx(1 - roc_auc_score(rows.label, logits), abs=1e-6)
+    assert accuracy == pytest.approx(np.mean((logits > 0) != rows.label))
 
 
-@pytest.mark.parametrize("base", [0.0, -3.0])
-def test_agreement_is_one_for_the_targets_rule_and_negative_against_it(base):
-    rng = np.random.default_rng(0)
-    logits = np.float32(rng.normal(base, 1, 200_000))
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"params": ["Game.delayed_metric='auc'"], **lookup_task("number")}, "cannot be 'auc'"),
+        ({"params": ["Game.blind_spot=True"], "config": "gin/text.gin"}, "column of a table"),
+    ],
+)
+def test_a_setting_that_could_do_nothing_is_refused(arguments, message):
+    with pytest.raises(UserError, match=message):
+        build(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("objective", "base"), [("binary", 0.0), ("binary", -3.0), ("classes", 0.0), ("number", 0.0)]
+)
+def test_agreement_is_one_for_the_targets_rule_and_negative_against_it(objective, base):
+    rng, count = np.random.default_rng(0), 200_000
+    objective = build("shared", **lookup_task(objective)).objective
+    outputs = np.float32(
+        rng.normal(base, 0.6 if objective.name == "number" else 1, (count, objective.outputs))
+    )
 
     def mean(truth):
-        return float(
-            np.mean(rewards.agreement(np.float32(rng.logistic(size=len(logits)) < truth), logits))
-        )
+        label = {
+            "binary": rng.logistic(size=count) < truth[:, 0],
+            "classes": np.argmax(truth + rng.gumbel(size=truth.shape), 1),
+            "number": truth[:, 0] + rng.normal(0, 0.8, count),
+        }[objective.name]
+        rows = Rows(None, np.float32(label), np.ones(count, np.float32), np.ones(count, np.int32))
+        return float(np.mean(rewards.agreement(objective, rows, tf.constant(outputs))[0]))
 
-    assert [mean(logits), mean(base), mean(2 * base - logits)] == pytest.approx(
-        [1, 0, -1], abs=0.05
-    )
+    found = [mean(outputs), mean(0 * outputs + base), mean(2 * base - outputs)]
+    assert found == pytest.approx([1, 0, -1], abs=0.05)
 
 
 @pytest.mark.parametrize("config", [PAPER, "gin/rec.gin"])
@@ -111,7 +233,7 @@ def test_dropped_rows_do_not_change_the_model(config):
         spoilt = np.isin(np.arange(32), spoil)
         ids = tf.where(spoilt[:, None], source.ids[::-1, ::-1], source.ids)
         source = source._replace(ids=ids, label=tf.where(spoilt, 1 - source.label, source.label))
-        tf.function(game.game_phase("game").episode, autograph=False)(Batch(source, target))
+        tf.function(game.game_phase().episode, autograph=False)(Batch(source, target))
         return np.concatenate([np.ravel(weight) for weight in game.model.trainable_weights])
 
     untouched = weights_after([])
@@ -131,7 +253,7 @@ def test_an_empty_selection_still_learns_from_the_target(config):
 @pytest.mark.parametrize("config", [PAPER, "gin/rec.gin", "gin/paper/text.gin", "gin/text.gin"])
 def test_every_op_of_an_episode_has_a_gpu_kernel(config):
     game = build(params=[*SMALL, "Rec.width=64"], config=config)
-    episode = tf.function(game.game_phase("game").episode, autograph=False)
+    episode = tf.function(game.game_phase().episode, autograph=False)
     graph = episode.get_concrete_function(batches_of(game)).graph.as_graph_def()
     nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
 

@@ -34,7 +34,9 @@ def test_the_page_names_the_dropped_segment_and_keeps_cells_as_text():
 def test_distances_are_wassersteins():
     data, _ = prepared()
     groups = {"source": data.source.sample(3000).ids, "target": data.target.sample(3000).ids}
-    age = evidence.distributions(data.encoder, groups)[0]
+    age = evidence.shifts(data.preprocessor, groups)[0]
     expected = wasserstein_distance(groups["source"][:, 0], groups["target"][:, 0])
     assert age.name == "age"
-    assert age.distances["source"] == pytest.approx(expected / (data.encoder.fields[0].size - 1))
+    assert age.distances["source"] == pytest.approx(
+        expected / (data.preprocessor.fields[0].size - 1)
+    )

@@ -5,16 +5,15 @@ import re
 import shutil
 from pathlib import Path
 
-import gin
 import keras
 import numpy as np
 import pandas as pd
 import pytest
 
 import mgtl_tf
-from mgtl_tf import UserError
+from mgtl_tf import UserError, resolve
 from mgtl_tf.data.io.frames import Frame
-from mgtl_tf.runs import config, fingerprints, folder
+from mgtl_tf.runs import fingerprints, folder
 from tests.helpers import QUICK, clicks, quickly
 
 TABLES = {"source": clicks(500, 0), "target": clicks(500, 1)}
@@ -93,15 +92,14 @@ def test_the_lock_file_goes_only_once_it_is_closed(monkeypatch):
         unlink(path, **options)
 
     monkeypatch.setattr(Path, "unlink", as_on_windows)
-    with folder.RunFolder("run").claim({}):
+    with folder.RunFolder("run").claim(list):
         assert locks[0].is_locked
     assert not Path("run").exists()
 
 
 def test_gin_files_are_utf8_whatever_the_locale():
     Path("mine.gin").write_bytes("\ufeffLabels.column = 'größe'\n".encode())
-    config.configure(["mine.gin"])
-    assert gin.query_parameter("Labels.column") == "größe"
+    assert resolve.resolve(["gin/rec.gin", "mine.gin"]).rules.labels.column == "größe"
 
 
 def test_frames_that_differ_only_in_names_or_categories_are_other_data():
@@ -142,7 +140,7 @@ def test_compare_trains_again_after_a_methods_file_is_edited(monkeypatch):
         )
         return table.source_rows[0]
 
-    monkeypatch.setattr(config, "method_file", lambda _: "method.gin")
+    monkeypatch.setattr(resolve, "method_file", lambda _: "method.gin")
     assert compare(20) == 2 * compare(10)
 
 

@@ -2,6 +2,7 @@ import pytest
 import tensorflow as tf
 
 from mgtl_tf import UserError
+from mgtl_tf.resolve import resolve
 from mgtl_tf.runs import gpu_check
 from mgtl_tf.training.timing import Timing
 
@@ -9,7 +10,7 @@ from mgtl_tf.training.timing import Timing
 def test_without_a_gpu_it_says_what_to_install(monkeypatch):
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
     with pytest.raises(UserError, match="and-cuda"):
-        gpu_check.check_gpu()
+        gpu_check.check_gpu(resolve)
 
 
 def test_devices_are_timed_and_have_to_agree(monkeypatch, capsys):
@@ -22,7 +23,7 @@ def test_devices_are_timed_and_have_to_agree(monkeypatch, capsys):
         return timings[-1]
 
     monkeypatch.setattr(gpu_check, "time_steps", third_is_wrong)
-    monkeypatch.setattr(gpu_check, "SHORT", ["Simulated.rows=1000", "Recipe.episode_length=2"])
+    config = resolve(["gin/rec.gin"], ["Simulated.rows=1000", "Recipe.episode_length=2"])
     with pytest.raises(UserError, match="has the losses"):
-        gpu_check.compare_devices("gin/rec.gin", ["CPU:0"] * 3, seconds=0.001)
+        gpu_check.compare_devices("gin/rec.gin", config, ["CPU:0"] * 3, seconds=0.001)
     assert capsys.readouterr().out.count("rows/s") == 2

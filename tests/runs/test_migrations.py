@@ -7,18 +7,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import mgtl_tf
+from mgtl_tf import UserError
 from mgtl_tf.data.io.files import Files
+from mgtl_tf.resolve import resolve
 from mgtl_tf.runs import migrations
+from mgtl_tf.runs.fingerprints import fingerprints
 from mgtl_tf.runs.folder import RunFolder
+from mgtl_tf.runs.train import folder_of
 from mgtl_tf.runs.warm_start import EarlierRun
 from mgtl_tf.training import checkpoints
-from tests.helpers import QUICK, flat, prepared, quickly, shop_rows
+from tests.helpers import QUICK, build, flat, quickly, shop_rows
 
 
 @pytest.fixture(autouse=True)
-def stored(own_folder_and_bindings):
+def stored(own_folder):
     with tarfile.open(Path(__file__).with_name("stored") / "format1.tar.xz") as archive:
         archive.extractall(filter="data")
 
@@ -41,10 +46,13 @@ def test_a_finished_run_scores_and_selects_as_it_did():
 
 def test_an_export_with_signatures_alone_scores_the_same():
     folder = RunFolder("finished")
-    scorer, rows = migrations.scorer(folder, folder.export), next(Files("new.csv").chunks())
-    expected = scorer.score(rows)
+    scorer, rows = (
+        migrations.as_finished(folder).scorer(Path("finished/export/1")),
+        next(Files("new.csv").chunks()),
+    )
+    expected = scorer.score(rows)["probability"]
     del scorer._model.network
-    np.testing.assert_allclose(scorer.score(rows), expected, atol=1e-6)
+    np.testing.assert_allclose(scorer.score(rows)["probability"], expected, atol=1e-6)
 
 
 def test_it_warm_starts_and_its_training_rows_are_not_held_out():
@@ -60,12 +68,16 @@ def test_it_warm_starts_and_its_training_rows_are_not_held_out():
 
 
 def test_an_unfinished_run_carries_on_from_its_weights(capsys):
-    before = checkpoints.load(Path("unfinished/checkpoints/mgtl.npz"))[0]["outcomes"][-1]["curve"]
+    before = checkpoints.load(Path("unfinished/checkpoints/mgtl.npz")).progress["outcomes"][-1][
+        "curve"
+    ]
     run = mgtl_tf.train("source.csv", "target.csv", gin_params=QUICK, run_dir="unfinished")
     assert "Resuming mgtl/retrain at step 30" in capsys.readouterr().out
-    after = checkpoints.load(Path("unfinished/checkpoints/mgtl.npz"))[0]["outcomes"][-1]["curve"]
+    after = checkpoints.load(Path("unfinished/checkpoints/mgtl.npz")).progress["outcomes"][-1][
+        "curve"
+    ]
     assert after[: len(before)] == before
-    assert run.metrics["format_version"] == 2
+    assert run.metrics["format_version"] == 3
     assert run.metrics["test"]["auc"] == pytest.approx(
         mgtl_tf.load("finished").metrics["test"]["auc"], abs=0.02
     )
@@ -73,8 +85,26 @@ def test_an_unfinished_run_carries_on_from_its_weights(capsys):
 
 
 def test_weights_for_a_misread_column_are_set_aside():
-    data, networks = prepared()
     path = Path("unfinished/checkpoints/mgtl.npz")
-    method = mgtl_tf.runs.fitting.build(mgtl_tf.runs.settings.settings().method, networks, data, 0)
-    assert migrations.set_aside_misfit(path, method)
+    assert migrations.load_checkpoint(path, build()) is None
     assert [one.name for one in path.parent.iterdir()] == ["mgtl.format1"]
+
+
+def test_an_unfinished_run_is_found_under_its_old_default_name_and_another_is_refused():
+    Path("runs").mkdir()
+    old = Path("unfinished").rename("runs/rec-mgtl-0a1b2c")
+    config = resolve(["gin/rec.gin"], QUICK, source="source.csv", target="target.csv")
+    data = fingerprints(config.settings.task, config.open_inputs())
+    assert folder_of(config, "rec-mgtl", data).path == old
+    for binding in ("Game.threshold=0.4", "Recipe.weight_decay=0.1", "target/Csv.delimiter=','"):
+        with pytest.raises(UserError, match=binding.partition("=")[0].removeprefix("target/")):
+            mgtl_tf.train("source.csv", "target.csv", gin_params=[*QUICK, binding], run_dir=old)
+
+
+def test_its_config_file_repeats_it_and_its_model_opens_in_keras():
+    assert resolve(["finished/config.gin"]).values == resolve(["gin/rec.gin"], QUICK).values
+    run, rows = mgtl_tf.load("finished"), next(Files("new.csv").chunks())
+    request = migrations.as_finished(RunFolder("finished")).scorer(run.export_dir).request(rows)
+    request["history"] = tf.constant([["i1", "i2"]] * len(rows))
+    expected = run.predict(pd.read_csv("new.csv").assign(history="i1|i2")).probability
+    np.testing.assert_allclose(run.model(request)["probability"], expected, atol=1e-6)

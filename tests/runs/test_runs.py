@@ -29,7 +29,7 @@ def test_the_run_folder(shop):
         "export",
         "report.html",
     } <= {path.name for path in shop.path.iterdir()}
-    assert (shop.metrics["format_version"], shop.metrics["method"]) == (2, "mgtl")
+    assert (shop.metrics["format_version"], shop.metrics["method"]) == (3, "mgtl")
     assert shop.metrics["test"]["auc"] > 0.8
     assert "Vocabulary.max_buckets = 128" in (shop.path / "config.gin").read_text()
     tags = set(EventAccumulator(str(shop.path / "tensorboard")).Reload().Tags()["tensors"])
@@ -49,7 +49,7 @@ def test_a_finished_run_is_never_overwritten(shop):
 
 
 def test_a_folder_in_use_or_holding_other_things_is_refused():
-    with RunFolder("busy").claim({}), pytest.raises(UserError, match="Another process"):
+    with RunFolder("busy").claim(list), pytest.raises(UserError, match="Another process"):
         train_shop("busy")
     Path("mine/model").mkdir(parents=True)
     with pytest.raises(UserError, match="in the way"):
@@ -153,7 +153,7 @@ def test_compare_writes_its_table_and_repeats_no_work(monkeypatch):
     assert table.keep_rate.tolist() == [0, 1]
     pd.testing.assert_frame_equal(pd.read_csv("out/comparison.csv"), table, check_dtype=False)
     assert Path("out/comparison.png").read_bytes().startswith(b"\x89PNG")
-    monkeypatch.setattr("mgtl_tf.runs.comparison.fit", None)
+    monkeypatch.setattr("mgtl_tf.runs.comparison.train_method", None)
     assert compare(["source_only", "target_only"]).equals(table)
 
 
@@ -170,6 +170,11 @@ def test_compare_writes_its_table_and_repeats_no_work(monkeypatch):
         ({"gin_params": ["Report.group_column='town'"]}, "no column 'town'"),
         ({"gin_files": ["gin/recs.gin"]}, "Did you mean 'gin/rec.gin'"),
         ({"gin_files": []}, "No task is bound"),
+        ({"objective": "ranking"}, "Choose from binary, classes, number"),
+        ({"gin_params": ["Game.retrain=False", "Game.epochs=2"]}, "needs Game.retrain = True"),
+        ({"gin_params": ["Recipe.optimizer=@AdamW()"]}, "Recipe.optimizer"),
+        ({"gin_params": ["AdamW.learning_rate=0.1"]}, "learning_rate"),
+        ({"gin_params": ["Game.threshold=%tau"]}, "%tau has no value"),
         ({"source": None}, "both --source and --target"),
     ],
 )

@@ -1,23 +1,29 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit
 
-from mgtl_tf import UserError, api
-from mgtl_tf.data.store.dataset import Rules, prepare
-from mgtl_tf.runs.settings import settings
+from mgtl_tf import UserError
+from mgtl_tf.data.io.frames import Frame
+from mgtl_tf.data.store.dataset import prepare
+from mgtl_tf.methods.base import Setup
+from mgtl_tf.methods.baselines.shared import Shared
+from mgtl_tf.resolve import resolve
 from mgtl_tf.runs.warm_start import EarlierRun
-from tests.helpers import QUICK, quickly, shop_rows
+from tests.helpers import QUICK, build, clicks, quickly, setup_of, shop_rows
 
 SOURCE, TARGET = shop_rows(2000, 0), shop_rows(800, 1)  # the `shop` run's
 
 
 def next_week(earlier, tmp_path, params=(), **tables):
-    inputs = api.configure(["gin/rec.gin"], [*QUICK, *params], {"source": SOURCE} | tables)
-    earlier = EarlierRun(earlier) if earlier else None
-    rules = Rules(earlier=earlier.encoder, trained=earlier.trained) if earlier else None
-    data = prepare(inputs, settings().task, tmp_path / "store", rules=rules)
+    config = resolve(["gin/rec.gin"], [*QUICK, *params], **{"source": SOURCE} | tables)
+    rules = config.rules
+    if earlier := earlier and EarlierRun(earlier):
+        rules = replace(rules, earlier=earlier.preprocessor, trained=earlier.trained)
+    data = prepare(config.open_inputs(), config.settings.task, rules, tmp_path / "store")
     return data, set(pd.concat([c.table.to_pandas() for c in data.test_chunks]).seen.dropna())
 
 
@@ -25,7 +31,7 @@ def next_week(earlier, tmp_path, params=(), **tables):
 def test_no_row_that_the_earlier_run_trained_on_is_held_out(shop, tmp_path, params):
     first, _ = next_week(None, tmp_path, target=TARGET)
     untrained = len(first.validation.ids) + len(first.test.ids)
-    encoded = first.encoder.read(next(api.inputs(TARGET, TARGET).target.chunks()))
+    encoded = first.preprocessor.read(next(Frame(TARGET).chunks()))
     trained = {tuple(ids) for ids in first.target.sample(800).ids.tolist()}
     trained = set(TARGET.seen[[tuple(ids) in trained for ids in encoded.tolist()]].dropna())
     assert len(trained) > 0.95 * (800 - untrained)
@@ -66,6 +72,29 @@ def test_an_ignored_column_goes_and_a_new_one_is_used(shop):
 def test_the_other_columns_keep_their_weights(shop, tmp_path):
     target = shop_rows(800, 6).assign(added=np.arange(800) % 5)
     data, _ = next_week(shop.path, tmp_path, ["Columns.ignore=['AGE.years']"], target=target)
-    model = EarlierRun(shop.path).warm(settings().task.networks(data), data.encoder).model()
+    model = (
+        EarlierRun(shop.path).warm(Shared)(setup_of(data, resolve(["gin/rec.gin"], QUICK))).model
+    )
     expected = shop.predict(data.test_chunks[0].table).probability
-    assert np.corrcoef(1 / (1 + np.exp(-model.predict(data.test.ids))), expected)[0, 1] > 0.95
+    assert np.corrcoef(1 / (1 + np.exp(-model(data.test.ids)[:, 0])), expected)[0, 1] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("method", "params"),
+    [("consensus", []), ("feature_augmentation", []), ("shared", ["Rec.width=64"])],
+)
+def test_a_methods_whole_predictor_is_carried_over(method, params):
+    tables = {"source": clicks(1000, 0), "target": clicks(500, 1), "test": clicks(200, 2)}
+    first = quickly(method, [*params, "Settings.fall_back=False"], **tables, run_dir="first")
+    earlier, fresh = EarlierRun("first"), build(method, params, **tables)
+    setup = Setup(fresh.networks, fresh.data, fresh.recipe)
+    outputs = earlier.warm(type(fresh))(setup).predictor(fresh.data.test.ids)[:, 0]
+    expected = logit(first.predict(tables["test"]).probability)
+    assert np.corrcoef(outputs, expected)[0, 1] > 0.9999
+
+
+def test_another_objective_starts_from_the_shared_layers_alone(shop):
+    source, target = (one.assign(label=one.label * 5.0 + 1) for one in (SOURCE, shop_rows(800, 6)))
+    run = quickly("shared", source=source, target=target, objective="number", warm_start=shop.path)
+    assert any("heads start afresh" in note for note in run.metrics["notes"])
+    assert run.metrics["validation"]["r2"] > 0.3

@@ -131,7 +131,9 @@ def test_the_export_holds_the_target_model_once_on_stock_ops(shop):
 
 
 def test_an_export_that_disagrees_is_not_published(monkeypatch):
-    monkeypatch.setattr("mgtl_tf.serving.scoring.Scorer.serve", lambda *_: np.zeros(1))
+    monkeypatch.setattr(
+        "mgtl_tf.serving.scoring.Scorer.serve", lambda *_: {"probability": np.zeros(1)}
+    )
     with pytest.raises(RuntimeError, match="disagrees"):
         mgtl_tf.train(
             shop_rows(300, 0),

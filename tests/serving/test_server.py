@@ -92,7 +92,7 @@ def test_the_sample_requests_are_strict_json_and_a_bad_cell_is_an_error(shop):
             {n: tf.constant([v]) for n, v in (text | changes).items()}, "serving_strings"
         )
 
-    assert serve() == pytest.approx(expected)
+    assert serve()["probability"] == pytest.approx(expected["probability"])
     assert (typed["item_id"], typed["shop_id"], type(typed["AGE.years"])) == (
         "example",
         "example",
@@ -115,7 +115,7 @@ def test_a_score_does_not_depend_on_the_batch(shop, ended, rows_a_request):
         own = [items + [""] * (width - len(items)) for items in lists]
         padded += [items + [own[0][0]] * (9 - width) for items in own]  # as batching_util.cc does
     batched = scorer.serve(request | {"history": tf.constant(padded)})
-    np.testing.assert_allclose(batched, shop.predict(rows).probability, atol=1e-6)
+    np.testing.assert_allclose(batched["probability"], shop.predict(rows).probability, atol=1e-6)
 
 
 def test_the_users_own_records_score_as_in_training():
@@ -153,4 +153,6 @@ def test_the_users_own_records_score_as_in_training():
         "text",
     ]
     served = scorer.serve({"examples": tf.constant(sent)}, "serving_examples")
-    np.testing.assert_allclose(served, run.predict("new.tfrecord").probability, atol=1e-6)
+    np.testing.assert_allclose(
+        served["probability"], run.predict("new.tfrecord").probability, atol=1e-6
+    )

@@ -11,13 +11,13 @@ import numpy as np
 import mgtl_tf
 from mgtl_tf import runtime
 
-runtime.start()
+runtime.tune_process()
 
-import gin  # noqa: E402
 import keras  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
 from mgtl_tf.models import replicas  # noqa: E402
+from mgtl_tf.resolve import resolve  # noqa: E402
 from mgtl_tf.training import distribution, loop  # noqa: E402
 from tests.helpers import QUICK  # noqa: E402
 
@@ -26,11 +26,11 @@ seen = {}
 train, save = loop.Trainer.train, loop.Trainer._save
 
 
-def note_weights(trainer):
+def note_weights(trainer, load):
     resumed = bool(trainer.checkpoint and trainer.checkpoint.exists())
-    train(trainer)
+    train(trainer, load)
     local, method = trainer.distribution.strategy.experimental_local_results, trainer.method
-    copies = [local(variable) for variable in method.variables if variable.trainable]
+    copies = [local(variable.value) for variable in method.state.values() if variable.trainable]
     seen[task, method.name] = {
         "weights": [[copy.numpy() for copy in replica] for replica in zip(*copies, strict=True)],
         "source": (method.data.source.own_rows, len(method.data.source)),
@@ -56,7 +56,7 @@ def averages():
         dense, sparse = replicas.average([tf.ones(3) + tf.cast(number, "float32"), sparse], token)
         return dense, sparse.indices, sparse.values
 
-    strategy = distribution.connect().strategy
+    strategy = distribution.connect(resolve(["gin/rec.gin"], params).cluster).strategy
     with strategy.scope():
         token = tf.Variable(0.0)
     results = tf.function(lambda: strategy.experimental_local_results(strategy.run(replica)))()
@@ -70,7 +70,6 @@ def with_batch_norm():
     )
 
 
-gin.parse_config(params)
 seen["averages"] = averages()
 loop.Trainer.train, loop.Trainer._save = note_weights, copy_midway
 loop.CHECKPOINT_SECONDS, loop.SAVING_SHARE = 0, np.inf
@@ -91,6 +90,7 @@ for task, given in runs.items():
     if (task, name) == ("lost", "process1"):
         signal.raise_signal(signal.SIGTERM)
     settings = [*QUICK, "Kmm.anchors=200", "Game.discriminator_steps=0", *params]
+    settings += ["Recipe.optimizer=@AdamW"] * (task == "encoder")
     try:
         run = mgtl_tf.train(
             **{"run_dir": f"{name}/{task}"} | given, gin_params=settings, quiet=True

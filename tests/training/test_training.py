@@ -1,69 +1,31 @@
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from scipy.special import expit
-from sklearn import metrics as reference
 
 from mgtl_tf import UserError
-from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.runs import fitting
 from mgtl_tf.training import checkpoints, loop
 from mgtl_tf.training.distribution import Distribution
-from mgtl_tf.training.metrics import Calibration, auc, differences, evaluate
 from tests.helpers import build, clicks, fit
-
-
-def scored(rows, seed=0):
-    rng = np.random.default_rng(seed)
-    logits = rng.normal(0, 1.5, rows).round(1)
-    label = np.float32(rng.logistic(size=rows) < logits)
-    return Rows(None, label, rng.uniform(0.5, 2, rows), None), logits
-
-
-def test_metrics_equal_scikit_learns_with_ties_and_weights():
-    rows, logits = scored(500)
-    weighted = {"sample_weight": rows.weight}
-    assert evaluate(rows, logits) == pytest.approx(
-        {
-            "auc": reference.roc_auc_score(rows.label, logits, **weighted),
-            "accuracy": reference.accuracy_score(rows.label, logits > 0, **weighted),
-            "logloss": reference.log_loss(rows.label, expit(logits), **weighted),
-        }
-    )
-
-
-def test_the_paired_error_of_auc_matches_its_spread_over_fresh_test_sets():
-    def draw(seed):
-        rows, logits = scored(400, seed)
-        noisy = logits + np.random.default_rng([seed, 1]).normal(0, 1, 400)
-        gap = differences(rows, logits, noisy)["auc"]
-        assert gap.value == pytest.approx(
-            auc(rows.label, logits, rows.weight) - auc(rows.label, noisy, rows.weight)
-        )
-        return gap
-
-    values, errors = np.transpose([draw(seed) for seed in range(300)])
-    assert errors.mean() == pytest.approx(values.std(), rel=0.12)
-
-
-def test_calibration_undoes_a_shift_and_a_stretch():
-    rows, logits = scored(20_000)
-    assert Calibration.fit(rows, 2 * logits + 3) == pytest.approx((0.5, -1.5), abs=0.05)
 
 
 def test_probabilities_follow_the_targets_base_rate_not_the_sources():
     source = clicks(6000, 0).query("label == 0 or index % 10 == 0")
     fitted = fit("source_only", source=source, validation=clicks(1000, 2), test=clicks(2000, 3))
-    assert expit(fitted.test_logits).mean() == pytest.approx(0.5, abs=0.04)
+    assert expit(fitted.test_outputs).mean() == pytest.approx(0.5, abs=0.04)
 
 
 def test_one_seed_gives_one_result_and_test_labels_change_nothing():
     test = clicks(200, 3)
     first, flipped = (fit(test=rows) for rows in (test, test.assign(label=1 - test.label)))
-    assert np.array_equal(first.test_logits, flipped.test_logits)
-    assert not np.array_equal(first.test_logits, fitting.fit(build(test=test), seed=1).test_logits)
+    assert np.array_equal(first.test_outputs, flipped.test_outputs)
+    assert not np.array_equal(
+        first.test_outputs, fitting.train_method(build(test=test), seed=1).test_outputs
+    )
 
 
 def test_training_stops_early_on_its_best_weights_without_retracing(monkeypatch):
@@ -72,28 +34,35 @@ def test_training_stops_early_on_its_best_weights_without_retracing(monkeypatch)
     fitted = fit("target_only", ["Recipe.max_steps=5000", "Recipe.patience=2"])
     (outcome,) = fitted.trainer.outcomes
     assert outcome.curve.index(outcome.best) == len(outcome.curve) - 3
-    assert fitted.grades()["validation"]["logloss"] == pytest.approx(outcome.best.logloss)
+    assert fitted.grades()["validation"]["logloss"] == pytest.approx(outcome.best.loss)
     assert len(compiled) == 1
 
 
 def test_a_checkpoint_with_a_second_moment_for_each_column_resumes(monkeypatch):
     path, save = Path("checkpoint.npz"), checkpoints.save
+    method = build("target_only", ["Rec.width=64"])
 
     def save_as_first_released(path, progress, groups):
-        steps, mean, square, *others = groups["slots"]
+        steps, mean, square, *others = groups["optimizers"].values()
         assert square.shape[1] == 1
-        by_column = square * np.float32([0, 2] * 32)
-        save(path, progress, groups | {"slots": [steps, mean, by_column, *others]})
+        old = {"slots": [steps, mean, square * np.float32([0, 2] * 32), *others]}
+        names = {id(variable): name for name, variable in method.state.items()}
+        old["method"] = [variable.value for variable in method.model.variables]
+        for then, now in (("avg", "average"), ("best", "best")):
+            old[then] = [groups[now][names[id(one)]] for one in method.model.trainable_weights]
+        save(path, progress, {group: dict(enumerate(arrays)) for group, arrays in old.items()})
         raise KeyboardInterrupt
 
     def train(checkpoint):
-        return fitting.fit(build("target_only", ["Rec.width=64"]), 0, checkpoint=checkpoint)
+        return fitting.train_method(
+            build("target_only", ["Rec.width=64"]), 0, checkpoint=checkpoint
+        )
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
         patch.setattr(checkpoints, "save", save_as_first_released)
-        train(path)
-    np.testing.assert_allclose(train(path).test_logits, train(None).test_logits, atol=1e-3)
+        fitting.train_method(method, 0, checkpoint=path)
+    np.testing.assert_allclose(train(path).test_outputs, train(None).test_outputs, atol=1e-3)
 
 
 def test_rows_of_weight_zero_teach_nothing():
@@ -105,24 +74,66 @@ def test_rows_of_weight_zero_teach_nothing():
 
 def test_a_loss_that_is_not_finite_early_in_a_fresh_phase_delivers_nothing():
     method, restarted = build("mgtl", ["Game.warm_up_steps=10"]), tf.Variable(False)
-    loss, restart = method.model.loss, method.restart
+    loss, restart = method.loss, method.restart
     method.restart = lambda: (restart(), restarted.assign(True))
-    method.model.loss = lambda *rows: loss(*rows) * tf.where(restarted, np.nan, 1.0)
+    method.loss = lambda *rows: loss(*rows) * tf.where(restarted, np.nan, 1.0)
     with pytest.raises(UserError, match="mgtl/retrain, step 10. Lower Recipe.learning_rate"):
-        fitting.fit(method, 0)
+        fitting.train_method(method, 0)
 
 
 @pytest.mark.parametrize("healthy_steps", [0, 35])
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_best_model(healthy_steps):
     method, steps = build("shared"), tf.Variable(0)
-    loss = method.model.loss
-    method.model.loss = lambda rows: (
+    loss = method.loss
+    method.loss = lambda rows: (
         loss(rows) * tf.where(steps.assign_add(1) > healthy_steps, np.nan, 1.0)
     )
     if not healthy_steps:
         with pytest.raises(UserError, match="Lower Recipe.learning_rate"):
-            fitting.fit(method, 0)
+            fitting.train_method(method, 0)
         return
-    fitted = fitting.fit(method, 0)
+    fitted = fitting.train_method(method, 0)
     assert "step 40" in fitted.trainer.diverged
     assert fitted.grades()["test"]["auc"] > 0.8
+
+
+def own_encoder(regularizer=None):
+    dense = keras.layers.Dense(8, kernel_regularizer=regularizer)
+    layers = [keras.layers.Flatten(), dense, keras.layers.BatchNormalization(momentum=0.9)]
+    return keras.Sequential(layers)
+
+
+def test_a_users_encoder_keeps_its_regulariser():
+    def norm(regularizer):
+        method = fit("shared", encoder=lambda: own_encoder(regularizer)).method
+        return np.linalg.norm(method.model.backbone.layer.layers[1].kernel)
+
+    assert norm(keras.regularizers.L2(1.0)) < norm(None) / 3
+
+
+def test_early_stopping_rolls_batch_norm_statistics_back_too():
+    params = ["Recipe.max_steps=5000", "Recipe.patience=3", "Recipe.calibrate=False"]
+    fitted = fit("target_only", params, encoder=own_encoder)
+    (outcome,) = fitted.trainer.outcomes
+    assert outcome.best is not outcome.curve[-1]
+    assert fitted.grades()["validation"]["logloss"] == pytest.approx(outcome.best.loss, abs=1e-7)
+    assert np.any(fitted.method.model.backbone.layer.layers[2].moving_mean.numpy() != 0)
+
+
+def test_the_recipe_chooses_the_optimizer_its_schedule_and_its_weight_decay():
+    params = ["Recipe.optimizer=@SGD", "SGD.momentum=0.5", "Recipe.weight_decay=0.2"]
+    params += ["Recipe.learning_rate=@PolynomialDecay()", "PolynomialDecay.decay_steps=120"]
+    params += ["PolynomialDecay.initial_learning_rate=0.4", "PolynomialDecay.end_learning_rate=0.0"]
+    method, phases = build("shared", params), []
+    method.train(phases.append)
+    method.train = lambda fit: fit(phases[0])
+    assert fitting.train_method(method, 0).grades()["test"]["auc"] > 0.7
+    optimizer = phases[0].learners[0].optimizer
+    assert (type(optimizer), optimizer.momentum) == (keras.optimizers.SGD, 0.5)
+    assert (optimizer.weight_decay, float(optimizer.learning_rate)) == pytest.approx((0.2, 0.2))
+
+
+def test_one_epoch_is_one_pass():
+    params = ["Recipe.max_steps=None", "Recipe.episode_length=None", "Recipe.max_epochs=1"]
+    fitted = fit("source_only", params)
+    assert fitted.effort()["source_rows_trained"] == pytest.approx(3000, rel=0.05)

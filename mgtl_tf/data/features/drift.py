@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mgtl_tf.data.features.encoder import Encoder
 from mgtl_tf.data.features.fields import Buckets, Category, Vector
 from mgtl_tf.data.features.layout import MIDDLE_LEVEL
+from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.dates import YEAR
 
@@ -33,11 +33,11 @@ class Usual:
     unseen_share: float = 0.0
 
     @classmethod
-    def of(cls, column: Column, encoder: Encoder, ids: np.ndarray) -> "Usual":
+    def of(cls, column: Column, preprocessor: Preprocessor, ids: np.ndarray) -> "Usual":
         """`ids` are rows like those to be scored, which the vocabulary has not seen."""
-        place = encoder.place_of(column)
-        field, offset = encoder.fields[place], int(encoder.layout.offsets[place])
-        start = sum(encoder.layout.slots[:place])
+        place = preprocessor.place_of(column)
+        field, offset = preprocessor.fields[place], int(preprocessor.layout.offsets[place])
+        start = sum(preprocessor.layout.slots[:place])
         unseen_ids = field.hash_buckets if isinstance(field, Category) else 0
         slots = start, start + field.slots
         usual = cls(column.name, slots, offset, unseen_ids, isinstance(field, Vector))

@@ -1,10 +1,12 @@
 """What networks need to know about a row of ids."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 # A vector's number is one of 255 levels, which span 4 standard deviations to either side.
 MIDDLE_LEVEL, LEVELS_PER_DEVIATION = 128, 32
@@ -16,10 +18,23 @@ class Layout:
     padding. So rows are cheap to store, shuffle, select and join, whatever the task."""
 
     sizes: Sequence[int]  # ids per field
-    slots: Sequence[int]  # 1, or a list's greatest length
-    ordered: Sequence[bool]  # whether the ids are buckets of a number
+    slots: Sequence[int] = ()  # per field: 1, the default, or a list's greatest length
+    ordered: Sequence[bool] = ()  # per field: whether its ids are the buckets of a number
     one_vocabulary: bool = False  # whether all fields use the same ids, as two sentences do
     vectors: Sequence[int] = ()  # the fields whose slots hold a vector's numbers, as levels
+
+    def __post_init__(self) -> None:
+        for name, default in (("slots", 1), ("ordered", False)):
+            if not len(getattr(self, name)):
+                object.__setattr__(self, name, [default] * len(self))
+
+    def get_config(self) -> dict[str, Any]:
+        """For Keras, which saves a layout with each model."""
+        return {name: np.asarray(value).tolist() for name, value in asdict(self).items()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Layout":
+        return cls(**config)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -37,6 +52,11 @@ class Layout:
     @cached_property
     def field_of_slot(self) -> np.ndarray:
         return np.repeat(np.arange(len(self), dtype=np.int32), self.slots)
+
+    def join(self, ids: Any) -> tf.Tensor:
+        """Rows [rows, slots] of each field's own ids, from 0 and padded with -1 → the table's."""
+        ids = tf.cast(ids, tf.int32)
+        return tf.where(ids < 0, 0, ids + self.offsets[self.field_of_slot])
 
     def ids_of(self, field: int) -> slice:
         return slice(self.offsets[field], self.offsets[field] + self.sizes[field])

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
-import gin
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -172,10 +171,15 @@ def matches(columns: Sequence[Column], sample: Sample, most: int = 8) -> list[Ma
     return [match for _, match in sorted(found, key=lambda pair: -pair[0])[:most]]
 
 
-@gin.configurable
 @dataclass(frozen=True)
 class Vocabulary:
-    """Bounds on each column's ids."""
+    """Bounds on each column's ids.
+
+    Args:
+        max_buckets: the most ranges that a number or a timestamp is cut into.
+        max_exact: the most values that get an id of their own.
+        max_hashed: the most ids that the rarer values share.
+    """
 
     max_buckets: Count = 128
     max_exact: Count = 200_000

@@ -1,7 +1,6 @@
 """CSV and TSV. Every cell stays text until the schema says what it is."""
 
 import codecs
-import csv
 import io
 import itertools
 import re
@@ -10,39 +9,51 @@ from dataclasses import dataclass, replace
 from typing import IO, Annotated, Any
 
 import clevercsv
-import gin
 import pyarrow as pa
 import pyarrow.csv
 from pydantic import Field
 
-from mgtl_tf.bounds import Whole
+from mgtl_tf.bounds import NonNegativeInt
 from mgtl_tf.data.io import quotes, sheets
 from mgtl_tf.data.io.bundles import Bundle, bundled
 from mgtl_tf.data.io.streams import DataFile, read_lines
 from mgtl_tf.data.io.tables import MAX_ROW_BYTES, UNTYPED, check_width, in_chunks
 from mgtl_tf.errors import UserError
+from mgtl_tf.runtime import private_copy
 
 # Parsed after each block. If it does not come back as a row, the block ends inside quotes.
 END = "\x1d"
 SPARSE_LINE = re.compile(r"[-+]?[\d.]+( qid:\d+)?(\s+\d+:(\d+:)?[-+.\de]+)+\s*")
 LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\r|\n)")
 NOTE = re.compile(r"# |```")
-csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_ROW_BYTES))
+csv = private_copy("_csv")  # the limit is the module's, and the caller may rely on its own
+csv.field_size_limit(4 * MAX_ROW_BYTES)
 
 
-@gin.configurable
 @dataclass(frozen=True)
 class Csv:
     """How delimited files are written. What is None is worked out from each file. Scope a binding
-    for one input: `source/Csv.quote`."""
+    for one input: `source/Csv.quote`.
+
+    Args:
+        delimiter: the mark between cells.
+        quote: the mark around a cell, or '' if quotes are part of the text.
+        skip_rows: how many lines stand above the header.
+        column_names: for a file with no header.
+        short_rows: whether rows may omit their last cells. If not, such a row is damage.
+        decimal_comma: whether 1,200 is 1.2, and 1.200 is 1200.
+        encoding: of the text, such as 'cp1252'.
+    """
 
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    quote: Annotated[str, Field(max_length=1)] | None = None  # '' if quotes are part of the text
-    skip_rows: Whole | None = None  # lines above the header
-    column_names: Sequence[str] | None = None  # for a file with no header
-    short_rows: bool = False  # whether rows may omit their last cells; if not, that is damage
-    decimal_comma: bool | None = None  # whether 1,200 is 1.2, and 1.200 is 1200
+    quote: Annotated[str, Field(max_length=1)] | None = None
+    skip_rows: NonNegativeInt | None = None
+    column_names: Sequence[str] | None = None
+    short_rows: bool = False
+    decimal_comma: bool | None = None
     encoding: str | None = None
+
+    gin_name = "Csv"  # so `@Files()` is given these
 
     def __post_init__(self) -> None:
         try:

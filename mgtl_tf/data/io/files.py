@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Literal, get_args
 
-import gin
 import pyarrow as pa
 
 from mgtl_tf.data.io.bundles import AND_MORE, MANY_FILES
@@ -40,9 +39,16 @@ UNEVEN_SHARES = 1.1  # the most by which one worker's bytes may exceed another's
 PLAIN = {".csv": "delimited", ".jsonl": "json", ".parquet": "parquet"}
 
 
-@gin.configurable
 class Files(Table):
-    """`format` overrides what a file's name and first bytes say. `sheet` is a workbook's."""
+    """A file, a glob or a folder as a table.
+
+    Args:
+        path: where the files are.
+        format: overrides what a file's name and first bytes say.
+        rename: new names for columns, by their old ones.
+        sheet: which of a workbook's sheets to read.
+        csv: how delimited files are written.
+    """
 
     def __init__(
         self,
@@ -50,9 +56,11 @@ class Files(Table):
         format: Format | None = None,
         rename: Mapping[str, str] | None = None,
         sheet: str | None = None,
+        csv: Csv = Csv(),
     ) -> None:
         self.rename = {key(old): new for old, new in (rename or {}).items()}
-        self.name, self.format, self.sheet, self.csv = path, format, sheet, Csv()
+        self.name, self.format, self.sheet, self.csv = path, format, sheet, csv
+        self.decimal_comma = csv.decimal_comma
         self.files = self._all_files = find(path)
         self._stamps = {file.path: _stamp(file) for file in self.files}
 

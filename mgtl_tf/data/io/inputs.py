@@ -1,13 +1,10 @@
 """The tables that a run is given."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any
 
-import gin
-
-from mgtl_tf.data.io import simulator
 from mgtl_tf.data.io.delimited import Csv
 from mgtl_tf.data.io.files import Files
 from mgtl_tf.data.io.frames import Frame
@@ -16,25 +13,26 @@ from mgtl_tf.data.io.tables import Table
 from mgtl_tf.errors import UserError
 from mgtl_tf.workers import Workers
 
-
-def as_table(given: Any, role: str) -> Table:
-    """A path or a DataFrame as a table. Bindings scoped `source/` or `target/` apply by role."""
-    if isinstance(given, Table):
-        return given
-    with gin.config_scope(scope_of(role)):
-        is_path = isinstance(given, str | PathLike)
-        table = Files(fspath(given)) if is_path else Frame(given, f"the {role} DataFrame")
-        table.decimal_comma = Csv().decimal_comma
-    return table
+ROLES = ("source", "target", "validation", "test")
 
 
-def scope_of(role: str) -> list[str]:
-    return ["source"] if role == "source" else ["target", role]
+@dataclass(frozen=True)
+class Reading:
+    """How the files of one role are read."""
 
+    files: Callable[[str], Files] = Files
+    csv: Csv = Csv()
 
-def _simulated(part: str) -> Table:
-    with gin.config_scope(part):
-        return simulator.Simulated(part)
+    def table(self, given: Any, role: str) -> Table:
+        """`given` is a path, a DataFrame, a table, or a function that makes a table."""
+        given = given() if callable(given) else given
+        if isinstance(given, Table):
+            return given
+        if isinstance(given, str | PathLike):
+            return self.files(fspath(given))
+        table = Frame(given, f"the {role} DataFrame")
+        table.decimal_comma = self.csv.decimal_comma
+        return table
 
 
 @dataclass(frozen=True)
@@ -50,38 +48,46 @@ class Inputs:
 
     def fingerprints(self, workers: Workers) -> dict[str, str]:
         shares = enumerate(self.shares(workers), 1)
-        prints = {f"source {n}": " ".join(workers.gather(one.fingerprint())) for n, one in shares}
+        found = {f"source {n}": " ".join(workers.gather(one.fingerprint())) for n, one in shares}
         held_out = {"target": self.target, "validation": self.validation, "test": self.test}
-        return prints | {role: table.fingerprint() for role, table in held_out.items() if table}
+        return found | {role: table.fingerprint() for role, table in held_out.items() if table}
 
 
-@gin.configurable
-def inputs(
-    source: Any = None,
-    target: Any = None,
-    validation: Any = None,
-    test: Any = None,
-    source_filter: str | None = None,
-    target_filter: str | None = None,
-    simulate: bool = False,
-) -> Inputs:
-    """Each input is a path, a DataFrame or a `Table`; `source` may be a list of them.
+@dataclass(frozen=True)
+class Given:
+    """The tables of a run. Each is a path, or a table such as `@Tfds()`. The flags set them.
 
-    A filter is a SQL condition; the target's applies to validation and test too. With
-    `simulate`, simulated click logs stand in when no input at all is given.
+    Args:
+        source: one table, or a list of them.
+        target: the rows that the model is for.
+        validation: target rows that stop training and calibrate. None cuts them from `target`.
+        test: target rows that grade the model. None cuts them from `target`.
+        source_filter: a SQL condition that source rows have to meet.
+        target_filter: the same for the target, validation and test rows.
+        simulate: whether simulated click logs stand in when no table at all is given.
     """
-    if simulate and all(given is None for given in (source, target, validation, test)):
-        source, target, validation, test = map(_simulated, simulator.ROWS)
-    if source is None or target is None:
-        raise UserError("Give both --source and --target.")
 
-    def table(given: Any, role: str) -> Table:
-        condition = source_filter if role == "source" else target_filter
-        return Filtered(as_table(given, role), condition) if condition else as_table(given, role)
+    source: Any = None
+    target: Any = None
+    validation: Any = None
+    test: Any = None
+    source_filter: str | None = None
+    target_filter: str | None = None
+    simulate: bool = False
 
-    return Inputs(
-        [table(one, "source") for one in (source if isinstance(source, list) else [source])],
-        table(target, "target"),
-        None if validation is None else table(validation, "validation"),
-        None if test is None else table(test, "test"),
-    )
+    def open(self, readings: Mapping[str, Reading], simulated: Mapping[str, Any]) -> Inputs:
+        """Both arguments are by role."""
+        given = {role: getattr(self, role) for role in ROLES}
+        if self.simulate and all(one is None for one in given.values()):
+            given = dict(simulated)
+        if given["source"] is None or given["target"] is None:
+            raise UserError("Give both --source and --target.")
+
+        def table(one: Any, role: str) -> Table:
+            condition = self.source_filter if role == "source" else self.target_filter
+            opened = readings[role].table(one, role)
+            return Filtered(opened, condition) if condition else opened
+
+        sources = given["source"] if isinstance(given["source"], list) else [given["source"]]
+        others = {r: table(given[r], r) for r in ROLES[1:] if given[r] is not None}
+        return Inputs([table(one, "source") for one in sources], **others)

@@ -8,11 +8,10 @@ the top age levels) click by the opposite rule. Those rows are the harmful segme
 from collections.abc import Iterator
 from functools import cached_property
 
-import gin
 import numpy as np
 import pyarrow as pa
 
-from mgtl_tf.bounds import Count, Whole
+from mgtl_tf.bounds import Count, NonNegativeInt
 from mgtl_tf.data.io.tables import CHUNK_ROWS, Chunk, Table
 
 USERS, ITEMS, TASTES, LEVELS = 2_000, 1_500, 4, 6
@@ -68,12 +67,18 @@ class World:
         return pa.table(columns | {"harmful": harmful})
 
 
-@gin.configurable
 class Simulated(Table):
-    """One part of the logs. `reveal` adds the column `harmful`, to grade a selector by."""
+    """Simulated click logs. Scope a binding for one part: `source/Simulated.rows`.
+
+    Args:
+        part: 'source', 'target', 'validation' or 'test'.
+        rows: how many; None is that part's usual number.
+        seed: of the catalogue, the users and the rows.
+        reveal: whether to add the column `harmful`, to grade a selector by.
+    """
 
     def __init__(
-        self, part: str, rows: Count | None = None, seed: Whole = 0, reveal: bool = False
+        self, part: str, rows: Count | None = None, seed: NonNegativeInt = 0, reveal: bool = False
     ) -> None:
         self.name = f"the simulated {part}"
         self.part, self.rows, self.seed, self.reveal = part, rows or ROWS[part], seed, reveal

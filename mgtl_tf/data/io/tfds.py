@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-import gin
 import pyarrow as pa
 import tensorflow as tf
 
@@ -18,9 +17,14 @@ from mgtl_tf.errors import UserError
 TIMEOUT_SECONDS = 15
 
 
-@gin.configurable
 class Tfds(Table):
-    """One split. Class labels come out as their names; `data_dir` defaults to TFDS's own."""
+    """A split of a TensorFlow Datasets data set. Class labels come out as their names.
+
+    Args:
+        dataset: its name in the catalogue.
+        split: such as 'train' or 'test'.
+        data_dir: where it is kept; None is TFDS's own folder.
+    """
 
     def __init__(self, dataset: str, split: str = "train", data_dir: str | None = None) -> None:
         self.name, self.split = f"{dataset}[{split}]", split
@@ -57,13 +61,14 @@ def _prepare(dataset: str, data_dir: str | None) -> Any:
     import tensorflow_datasets as tfds  # takes seconds, and most runs read files
 
     # Otherwise TFDS first looks for a copy on Google Cloud Storage, and retries for minutes.
-    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    no_cloud = mock.patch.object(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
     try:
-        builder = tfds.builder(dataset, data_dir=data_dir)
-        if not builder.is_prepared():
-            print(f"Downloading {dataset} to {builder.data_dir}", flush=True)
-            with contextlib.redirect_stdout(io.StringIO()), _timing_out():
-                builder.download_and_prepare()
+        with no_cloud:
+            builder = tfds.builder(dataset, data_dir=data_dir)
+            if not builder.is_prepared():
+                print(f"Downloading {dataset} to {builder.data_dir}", flush=True)
+                with contextlib.redirect_stdout(io.StringIO()), _timing_out():
+                    builder.download_and_prepare()
     except Exception as error:  # TFDS lets its downloaders' and parsers' own errors through
         cause = str(error).strip().partition("\n")[0][:200]
         raise UserError(

@@ -54,7 +54,7 @@ class Copies:
         counts = np.array(workers.gather(own))
         total, wanted = counts.sum(0), np.zeros_like(own)
         for file in np.unique(files):
-            rows = (files == file) & (self.known.labels >= 0)
+            rows = (files == file) & np.isfinite(self.known.labels)
             if np.all(total >= np.bincount(self._row[rows], minlength=len(own))):
                 barred = self._row[rows & self.held_out & self.by_chance]
                 wanted += np.bincount(barred, minlength=len(own))
@@ -80,9 +80,9 @@ class Copies:
 def expected_by_chance(held_out: Keyed, training: Keyed) -> bool:
     """For two parts of one domain: whether they share no more rows than chance gives.
 
-    If some features come with both labels, equal rows are different events. How many features the
-    held-out rows have twice then tells how often another row will equal one that they have once
-    (Good and Turing).
+    If some features come with several labels, equal rows are different events. How many features
+    the held-out rows have twice then tells how often another row will equal one that they have
+    once (Good and Turing).
     """
     patterns, pattern, counts = np.unique(held_out.keys, return_inverse=True, return_counts=True)
     conflicts = conflicting(pattern, held_out.labels).sum()
@@ -93,7 +93,7 @@ def expected_by_chance(held_out: Keyed, training: Keyed) -> bool:
 
 
 def _is_labelled(rows: Keyed) -> bool:
-    return bool(np.mean(rows.labels >= 0) > 0.95)
+    return bool(np.mean(np.isfinite(rows.labels)) > 0.95)
 
 
 def _find(known: np.ndarray, keys: np.ndarray) -> np.ndarray:

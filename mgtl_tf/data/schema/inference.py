@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import gin
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,17 +23,25 @@ from mgtl_tf.errors import UserError, suggest
 YEARS_AHEAD = 15  # for which a model may be sent dates
 
 
-@gin.configurable
 @dataclass(frozen=True)
 class Columns:
-    """Overrides of what is inferred, by column name."""
+    """Overrides of what is inferred about the columns.
+
+    Args:
+        kinds: by name: 'category', 'number', 'timestamp', 'list', 'vector' or 'text'.
+        ignore: columns that the model may not read.
+        separators: by name, the mark between the items of a list that is written as text.
+        time_formats: by name, a timestamp's form, such as '%d/%m/%Y'.
+        max_items: how many of a list's last items count.
+        max_words: how many of a text's first words count.
+    """
 
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     ignore: Sequence[str] = ()
     separators: Mapping[str, str] = field(default_factory=dict)
     time_formats: Mapping[str, str] = field(default_factory=dict)
-    max_items: Count = 100  # of a list
-    max_words: Count = 200  # of a text
+    max_items: Count = 100
+    max_words: Count = 200
 
     def infer(
         self, inputs: Sequence[Drawn], reserved: Collection[str], earlier: Sequence[Column] = ()
@@ -103,7 +110,7 @@ class Columns:
     def _detailed(self, column: Column, evidence: Evidence) -> Column:
         match column.kind:
             case "category":
-                words = _words([text for text, _ in evidence.by_file])
+                words = real_words([text for text, _ in evidence.by_file])
                 return replace(column, words=words, boolean=kinds.is_boolean(evidence))
             case "number":
                 return replace(column, unit=kinds.unit_of(evidence))
@@ -128,7 +135,7 @@ def _lookup(setting: Mapping[str, Any], name: str) -> Any:
     return next((setting[other] for other in alike if loose_key(other) == loose_key(name)), None)
 
 
-def _words(files: Sequence[pa.Array]) -> tuple[str, ...]:
+def real_words(files: Sequence[pa.Array]) -> tuple[str, ...]:
     """The spellings of missing that are values in a column with these distinct cells.
 
     A program writes missing in one way. So `NA` is a word where the same file has empty cells too,
@@ -154,7 +161,7 @@ def _list(column: Column, evidence: Evidence, most: int) -> Column:
     ]
     distinct = [pa.array(one.distinct.numpy(), pa.string()) for one in read]
     real = tuple(mark for mark in PADDING if _is_an_item(mark, read, distinct))
-    column = replace(column, separator=separator, words=_words(distinct) + real)
+    column = replace(column, separator=separator, words=real_words(distinct) + real)
     longest = max(column.clean(one).lengths.numpy().max(initial=1) for one in read)
     return replace(column, max_items=min(int(longest), most))
 

@@ -10,11 +10,12 @@ import tensorflow as tf
 from mgtl_tf.data.io.tables import Chunk, loose_key
 from mgtl_tf.data.schema import cells, spelling
 from mgtl_tf.data.schema.column import Column
+from mgtl_tf.data.schema.labels import DROPPED
 from mgtl_tf.data.schema.strings import Strings
 
 CellKeys = Mapping[str, np.ndarray]  # by column, one per row; 0 for a missing value
 # Rows are alike by chance, and not copies of each other, if so many share their features; or if
-# this share of all features comes with both labels; or if there are this few distinct rows.
+# this share of all features comes with several labels; or if there are this few distinct rows.
 MOST_COPIES, CONFLICTING_SHARE, DISTINCT_SHARE = 20, 0.02, 0.25
 
 
@@ -54,7 +55,10 @@ def row_keys(keys: CellKeys, names: Sequence[str]) -> np.ndarray:
 
 
 def with_labels(keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return mixed(keys, np.nan_to_num(labels, nan=2) + 2)
+    """The salts of 0, 1, NaN and DROPPED are fixed: they decide which rows are held out."""
+    bits = (labels.astype(np.float32) + 0).view(np.uint32).astype(np.int64)
+    known = [labels == DROPPED, labels == 0, labels == 1, np.isnan(labels)]
+    return mixed(keys, np.select(known, [1, 2, 3, 4], bits + 5))
 
 
 def occurrences(keys: np.ndarray) -> np.ndarray:
@@ -71,8 +75,11 @@ def numbered(keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def conflicting(pattern: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """For each number in `pattern`, whether its rows have both labels, as copies never do."""
-    return (np.bincount(pattern, labels == 0) > 0) & (np.bincount(pattern, labels == 1) > 0)
+    """For each number in `pattern`, whether its rows differ in label, as copies never do."""
+    known, count = np.isfinite(labels), pattern.max(initial=-1) + 1
+    one = np.zeros(count, labels.dtype)
+    one[pattern[known]] = labels[known]
+    return np.bincount(pattern, known & (labels != one[pattern]), count) > 0
 
 
 def alike_by_chance(keys: np.ndarray, labels: np.ndarray) -> np.ndarray:

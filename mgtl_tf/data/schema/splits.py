@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
-import gin
 import numpy as np
 from pydantic import Field
 
-from mgtl_tf.bounds import Whole
+from mgtl_tf.bounds import NonNegativeInt
 from mgtl_tf.data.schema import row_keys
 from mgtl_tf.data.schema.column import Kind
+from mgtl_tf.data.schema.labels import halves
 from mgtl_tf.errors import UserError
 
 TRAIN, VALIDATION, TEST = range(3)
@@ -25,16 +25,22 @@ class Candidates(NamedTuple):
     by: np.ndarray | None  # its time or its group's key, with 0 for missing
 
 
-@gin.configurable
 @dataclass(frozen=True)
 class Split:
-    """By each row's contents; or the latest rows, by `time_column`; or whole groups, by
-    `group_column`. The split has a seed of its own, so that all runs share their test rows."""
+    """How target rows are held out when no validation or test file is given. By default a row's
+    part follows from its contents.
 
-    share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1  # each, for validation and for test
+    Args:
+        share: of the target, for validation and again for test.
+        time_column: hold out the latest rows by this column.
+        group_column: hold out whole groups of rows that share this column's value.
+        seed: the split's own, so that runs with other seeds share their test rows.
+    """
+
+    share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1
     time_column: str | None = None
     group_column: str | None = None
-    seed: Whole = 0
+    seed: NonNegativeInt = 0
 
     @property
     def column(self) -> tuple[str, Kind] | None:
@@ -50,7 +56,8 @@ class Split:
         return "from the held-out period" if self.time_column else "from held-out groups"
 
     def cut(self, rows: Candidates, wanted: Sequence[int]) -> np.ndarray:
-        """Each row's part: TRAIN, or one of `wanted`."""
+        """Each row's part: TRAIN, or one of `wanted`. Each part gets a low and a high label."""
+        rows = rows._replace(labels=halves(rows.labels))
         if self.time_column:
             return self._by_time(rows, wanted)
         keys = rows.keys

@@ -1,44 +1,49 @@
 """From a run's inputs to encoded rows: one pass to learn the schema, one to encode."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from mgtl_tf.data.features.encoder import Encoder
-from mgtl_tf.data.features.vocabulary import Sample, emptiness
+from mgtl_tf.data.features.preprocessor import Preprocessor
+from mgtl_tf.data.features.vocabulary import Sample, Vocabulary, emptiness
 from mgtl_tf.data.io.inputs import Inputs
 from mgtl_tf.data.io.tables import Chunk, Table
 from mgtl_tf.data.schema import sample
 from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.inference import Columns
-from mgtl_tf.data.schema.labels import Labels
+from mgtl_tf.data.schema.labels import LabelReader, Labels
 from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.schema.splits import TEST, TRAIN, VALIDATION, Split
 from mgtl_tf.data.schema.trained import TrainedRows
 from mgtl_tf.data.store.disk import Store
 from mgtl_tf.data.store.reader import Cleaner, Reader
-from mgtl_tf.data.store.rows import Rows
+from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.data.store.source import Source
 from mgtl_tf.data.store.target import Target
 from mgtl_tf.errors import UserError
 from mgtl_tf.workers import ALONE, Workers
+
+if TYPE_CHECKING:
+    from mgtl_tf.objectives import Objective
 
 EXAMPLE_ROWS = 20_000
 
 
 @dataclass
 class Data:
-    encoder: Encoder
+    preprocessor: Preprocessor
+    objective: "Objective"  # adapted to the training rows
     source: Store  # all sources, mixed
     target: Store
     validation: Rows
     test: Rows
     source_names: Sequence[str]
     # The rest serves explanations and later runs, not training.
+    label_totals: Any = None  # the objective's, by domain
     test_chunks: Sequence[Chunk] = ()
     target_chunk: Chunk | None = None  # some of its training rows, as given
     examples: Sequence[tuple[Chunk, Rows]] = ()  # sampled source rows, as given and as encoded
@@ -52,6 +57,10 @@ class Data:
         return 1 + len(self.source_names)
 
     @property
+    def id_counts(self) -> np.ndarray:
+        return self.source.id_counts + self.target.id_counts
+
+    @property
     def example_rows(self) -> Rows:
         return Rows.join([rows for _, rows in self.examples])
 
@@ -60,11 +69,14 @@ class Data:
 class Rules:
     """How the rows are to be read and cut, and what an earlier run has settled."""
 
-    columns: Columns = field(default_factory=Columns)
-    split: Split = field(default_factory=Split)
-    earlier: Encoder | None = None
+    objective: Callable[..., LabelReader]  # as `Objective.of`
+    labels: Labels = Labels()
+    columns: Columns = Columns()
+    split: Split = Split()
+    vocabulary: Vocabulary = Vocabulary()
+    earlier: Preprocessor | None = None
     trained: Sequence[TrainedRows] = ()
-    # Whether columns that carry nothing, and source rows that may not train, shape the encoder.
+    # Whether columns that carry nothing, and source rows that may not train, shape the ids.
     fits_everything: bool = False
 
 
@@ -75,27 +87,24 @@ class Features(Protocol):
 
     def columns(self, inputs: Sequence[Drawn], rules: Rules) -> list[Column]: ...
 
-    def fit_encoder(
-        self, columns: Sequence[Column], sample: Sample, earlier: Encoder | None
-    ) -> Encoder: ...
+    def fit_preprocessor(
+        self, columns: Sequence[Column], sample: Sample, rules: Rules
+    ) -> Preprocessor: ...
 
 
 def prepare(
-    inputs: Inputs,
-    task: Features,
-    folder: Path,
-    workers: Workers = ALONE,
-    rules: Rules | None = None,
+    inputs: Inputs, task: Features, rules: Rules, folder: Path, workers: Workers = ALONE
 ) -> Data:
     """The target is held in memory. The sources only pass through it, each worker's own share."""
-    rules, shares = rules or Rules(), inputs.shares(workers)
+    labels, shares = rules.labels, inputs.shares(workers)
     tables = {TRAIN: inputs.target, VALIDATION: inputs.validation, TEST: inputs.test}
     given = {part: (table, _load(table)) for part, table in tables.items() if table}
     drawn = [Drawn(table, *sample.draw(chunks)) for table, chunks in given.values()]
     drawn += [
         _draw(*pair, len(shares), workers) for pair in zip(inputs.sources, shares, strict=True)
     ]
-    labels = Labels().settled([chunk for one in drawn for chunk in one.chunks])
+    loaded = [chunk for _, chunks in given.values() for chunk in chunks]
+    objective = rules.objective(labels, loaded, drawn, rules.columns)
     if labels.weight_column:
         drawn[0].chunks[0].column(labels.weight_column, "It is bound as Labels.weight_column.")
 
@@ -103,11 +112,11 @@ def prepare(
     if by := rules.split.column:
         drawn[0].chunks[0].column(by[0], "It is bound in Split.")
         split_column = rules.columns.column(by[0], drawn, by[1])
-    target = Target(given, cleaner, labels, rules.split, split_column)
+    target = Target(given, cleaner, objective, rules.split, split_column)
     target.hold_out(rules.columns.ignored(drawn), rules.trained)
     pairs = zip(drawn[len(given) :], shares, strict=True)
     sources = [Source(one, share, target, workers) for one, share in pairs]
-    reader = Reader(cleaner, _fit_encoder(task, target, sources, rules), labels)
+    reader = Reader(cleaner, _fit_preprocessor(task, target, sources, rules), objective)
     data = _encode(reader, target, sources, target.record(rules.trained), folder, workers)
 
     names = (name for one in sources for chunk in one.drawn.chunks for name in chunk.names.values())
@@ -130,9 +139,9 @@ def _draw(source: Table, share: Table, sources: int, workers: Workers) -> Drawn:
     return Drawn(source, chunks, sum(rows for _, rows in drawn))
 
 
-def _fit_encoder(
+def _fit_preprocessor(
     task: Features, target: Target, sources: Sequence[Source], rules: Rules
-) -> Encoder:
+) -> Preprocessor:
     """On training rows alone."""
     table, chunks = target.chunks(TRAIN)
     if not chunks:
@@ -155,7 +164,7 @@ def _fit_encoder(
         raise UserError(f"No column of {table.name} carries anything: {', '.join(empty)}.")
     if empty:
         target.notes.append(f"Left out, as they carry nothing: {', '.join(empty)}.")
-    return task.fit_encoder(columns, training, rules.earlier)
+    return task.fit_preprocessor(columns, training, rules)
 
 
 def _encode(
@@ -166,21 +175,30 @@ def _encode(
     folder: Path,
     workers: Workers,
 ) -> Data:
-    layout, used = reader.encoder.layout, [column.name for column in reader.encoder.columns]
+    layout, used = (
+        reader.preprocessor.layout,
+        [column.name for column in reader.preprocessor.columns],
+    )
     test_chunks, test = _held_out(reader, target, TEST, "test")
     _, validation = _held_out(reader, target, VALIDATION, "validation")
     own, pooled = (
         Store(folder / name, sum(layout.slots), layout.table_size) for name in ("target", "source")
     )
     table, training = target.chunks(TRAIN)
+    objective: Any = reader.objective
+    totals = np.stack(
+        [objective.totals(np.zeros(0), np.zeros(0))] * (1 + len(sources)), dtype=float
+    )
     for _, rows in reader.read(table, training, "target"):
         own.append(rows)
+        totals[TARGET] += objective.totals(rows.label, rows.weight)
     examples: list[tuple[Chunk, Rows]] = []
     stride = -(-sum(len(chunk) for one in sources for chunk in one.drawn.chunks) // EXAMPLE_ROWS)
     for domain, source in enumerate(sources, 1):
         read = partial(reader.read, source.table, domain=domain, optional=source.lacking)
         for _, rows in read(source.chunks(), "source", gate=partial(source.admit, trained[-1])):
             pooled.append(rows)
+            totals[domain] += objective.totals(rows.label, rows.weight)
         usable = zip(source.drawn.chunks, source.usable, strict=True)
         examples += read(
             (chunk.take(np.flatnonzero(rows)[::stride]) for chunk, rows in usable), None
@@ -193,20 +211,24 @@ def _encode(
         raise UserError(f"No source row is left to train on. {' '.join(target.notes)}")
     if len(pooled) and not pooled.own_rows:
         raise UserError("This worker's share of the source has no labelled row. Use fewer workers.")
-    for role, stored in (("source", pooled), ("target", own)):
+    totals[1:] = np.sum(workers.gather(totals[1:]), 0)
+    for role, stored, part in (("source", pooled, totals[1:]), ("target", own, totals[:1])):
         is_unlabelled_target = stored is own and len(own) and not own.weight
-        if not 0 < stored.positive_weight < stored.weight and not is_unlabelled_target:
-            cause = _one_class(stored.positive_weight > 0) if stored.weight else ""
+        if not objective.varies(part.sum(0)) and not is_unlabelled_target:
+            cause = objective.if_constant(part.sum(0)) if stored.weight else ""
             raise UserError(
-                f"The {role}'s {len(stored):,} training rows need both classes. {cause}"
+                f"The {role}'s {len(stored):,} training rows {objective.needs}. {cause}"
             )
+        part *= len(stored) / (stored.weight or 1)  # as if a row weighed 1 on average
     return Data(
-        reader.encoder,
+        reader.preprocessor,
+        objective.adapted(totals),
         pooled,
         own,
         validation,
         test,
         [source.table.name for source in sources],
+        totals,
         test_chunks,
         max(training, key=len),
         examples,
@@ -218,25 +240,14 @@ def _encode(
 
 def _held_out(reader: Reader, target: Target, part: int, role: str) -> tuple[list[Chunk], Rows]:
     read = list(reader.read(*target.chunks(part), role))
-    counts = [
-        sum(int(np.sum((rows.label == label) & (rows.weight > 0))) for _, rows in read)
-        for label in (1, 0)
-    ]
-    if 0 in counts:
-        classes = set(target.labels[target.labels >= 0].tolist())
+    objective, rows = reader.objective, Rows.join([one for _, one in read]) if read else None
+    if rows is None or not objective.varies(objective.totals(rows.label, rows.weight)):
+        known = target.labels[np.isfinite(target.labels)]
         advice = f"Give more target rows, or pass other ones as --{role}. {' '.join(target.notes)}"
-        advice = _one_class(1 in classes) if len(classes) == 1 else advice.strip()
-        raise UserError(
-            f"The target's {role} rows hold {counts[0]} positives and {counts[1]} negatives, and "
-            f"need both classes. {advice}"
-        )
-    return [chunk for chunk, _ in read], Rows.join([rows for _, rows in read])
-
-
-def _one_class(positive: bool) -> str:
-    if positive:
-        return (
-            "Every label is positive. A log of clicks alone needs negatives too, such as items "
-            "that were shown and not clicked. If there are some, list them in Labels.negative."
-        )
-    return "Every label is negative. If some are not meant to be, list them in Labels.positive."
+        if len(known) and not objective.varies(
+            totals := objective.totals(known, np.ones(len(known)))
+        ):
+            advice = objective.if_constant(totals)
+        count = 0 if rows is None else np.count_nonzero(rows.weight)
+        raise UserError(f"The target's {count:,} {role} rows {objective.needs}. {advice.strip()}")
+    return [chunk for chunk, _ in read], rows

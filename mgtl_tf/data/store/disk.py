@@ -25,19 +25,13 @@ class Store:
         self.path, self.words = path, slots + 3  # of 4 bytes: the ids, label, weight and domain
         self.own_rows = self._rows = 0
         self.id_counts = np.zeros(table_size, np.int64)
-        self.weight = self.positive_weight = 0.0
+        self.weight = 0.0
         # A read mostly carries on where the last one ended.
         self._epoch = lru_cache(1)(self._plan_epoch)
         self._window = lru_cache(1)(self._load_window)
 
     def __len__(self) -> int:
         return self._rows
-
-    @property
-    def base_rate(self) -> float:
-        """The share of positives, kept off 0 and 1."""
-        unit = self.weight / max(len(self), 1) or 1.0
-        return (self.positive_weight + unit / 2) / (self.weight + unit)
 
     def append(self, rows: Rows) -> None:
         floats = np.stack([rows.label, rows.weight], 1, dtype=np.float32).view(np.int32)
@@ -48,12 +42,11 @@ class Store:
         used = np.bincount(rows.ids.ravel())
         self.id_counts[: len(used)] += used
         self.weight += float(rows.weight.sum(dtype=np.float64))
-        self.positive_weight += float((rows.weight * rows.label).sum(dtype=np.float64))
 
     def count_all(self, workers: Workers) -> None:
         """From now on the length and the counts are those of all the workers' shares together."""
-        sums = np.sum(workers.gather([self.own_rows, self.weight, self.positive_weight]), 0)
-        self._rows, (self.weight, self.positive_weight) = int(sums[0]), sums[1:].tolist()
+        sums = np.sum(workers.gather([self.own_rows, self.weight]), 0)
+        self._rows, self.weight = int(sums[0]), float(sums[1])
         self.id_counts = workers.total(self.id_counts)
 
     def read(self, seed: int, start: int, count: int) -> Rows:

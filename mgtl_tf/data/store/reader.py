@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.features.encoder import Encoder, cut_note
 from mgtl_tf.data.features.fields import Clean
+from mgtl_tf.data.features.preprocessor import Preprocessor, cut_note
 from mgtl_tf.data.io.tables import Chunk, Table
 from mgtl_tf.data.schema.column import Column, Raw
 from mgtl_tf.data.schema.conventions import Conventions
-from mgtl_tf.data.schema.labels import DROPPED, Labels
+from mgtl_tf.data.schema.labels import DROPPED, LabelReader
 from mgtl_tf.data.schema.row_keys import CellKeys, cell_keys
 from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.threads import map_ahead
@@ -34,9 +34,11 @@ class Cleaner:
     def __call__(
         self, table: Table, chunk: Chunk, optional: Sequence[str] = ()
     ) -> tuple[Clean, CellKeys]:
-        conventions = self._conventions.setdefault(table, Conventions(table, self.columns))
-        clean, keys = self._clean(conventions.read(chunk, optional))
+        clean, keys = self._clean(self.conventions(table).read(chunk, optional))
         return clean, {name: values.numpy() for name, values in keys.items()}
+
+    def conventions(self, table: Table) -> Conventions:
+        return self._conventions.setdefault(table, Conventions(table, self.columns))
 
     def _in_graph(self, raw: Raw) -> tuple[Clean, dict]:
         clean = {column.name: column.clean(raw[column.name]) for column in self.columns}
@@ -55,12 +57,14 @@ class _Tally:
 class Reader:
     """Rows with no role are not counted."""
 
-    def __init__(self, cleaner: Cleaner, encoder: Encoder, labels: Labels) -> None:
-        self.cleaner, self.encoder, self.labels = cleaner, encoder, labels
+    def __init__(
+        self, cleaner: Cleaner, preprocessor: Preprocessor, objective: LabelReader
+    ) -> None:
+        self.cleaner, self.preprocessor, self.objective = cleaner, preprocessor, objective
         self.tallies: dict[str | None, _Tally] = defaultdict(_Tally)
         self.unlabelled = 0
-        specs = {column.name: column.clean_spec for column in encoder.columns}
-        self._encode = tf.function(encoder.encode, input_signature=[specs], autograph=False)
+        specs = {column.name: column.clean_spec for column in preprocessor.columns}
+        self._encode = tf.function(preprocessor.encode, input_signature=[specs], autograph=False)
 
     def read(
         self,
@@ -74,18 +78,19 @@ class Reader:
         """The rows that have a label and pass the `gate`, as given and as encoded."""
 
         def labelled(chunk: Chunk) -> tuple[Chunk, np.ndarray]:
-            label = self.labels.read(chunk, self.tallies[role].dropped, role == "target")
+            arbiter, dropped = self.cleaner.conventions(table).possible, self.tallies[role].dropped
+            label = self.objective.read(chunk, arbiter, dropped, keep_unlabelled=role == "target")
             return chunk.where(label != DROPPED), label[label != DROPPED]
 
         def encode(part: tuple[Chunk, np.ndarray]) -> tuple:
             clean, keys = self.cleaner(table, part[0], optional)
-            used = {column.name: clean[column.name] for column in self.encoder.columns}
+            used = {column.name: clean[column.name] for column in self.preprocessor.columns}
             return *part, keys, *self._encode(used)
 
         for chunk, label, keys, ids, cut in map_ahead(encode, map(labelled, chunks)):
             self.tallies[role].cut.update({name: int(count) for name, count in cut.items()})
             self.unlabelled += int(np.isnan(label).sum())
-            weight = self.labels.weights(chunk) * ~np.isnan(label)
+            weight = self.objective.labels.weights(chunk) * ~np.isnan(label)
             domains = np.full(len(chunk), domain, np.int32)
             rows = Rows(ids.numpy(), np.nan_to_num(label), weight, domains)
             if gate and not (passes := gate(chunk, keys, label)).all():
@@ -97,9 +102,11 @@ class Reader:
         tallies["source"] = sum(workers.gather(tallies["source"]), _Tally())
         for role, tally in tallies.items():
             if dropped := tally.dropped:
-                reasons = ", ".join(f"{count:,} with {value}" for value, count in dropped.items())
+                reasons = ", ".join(
+                    f"{count:,} with {value}" for value, count in dropped.most_common(10)
+                )
                 yield f"Dropped {dropped.total():,} {role} rows by their label: {reasons}."
         if self.unlabelled:
             yield f"{self.unlabelled:,} target rows have no label; only their features are used."
         cut = sum(tallies.values(), _Tally()).cut
-        yield from (cut_note(c, cut[c.name]) for c in self.encoder.columns if cut[c.name])
+        yield from (cut_note(c, cut[c.name]) for c in self.preprocessor.columns if cut[c.name])

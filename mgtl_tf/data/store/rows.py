@@ -13,7 +13,7 @@ class Rows(NamedTuple):
     """NumPy arrays or tensors, with rows along the first axis."""
 
     ids: Any  # int32 [rows, slots]
-    label: Any  # float32
+    label: Any  # float32: 0 or 1, the number of a class, or an amount
     weight: Any  # float32; 0 where a target row has no label
     domain: Any  # int32
 
@@ -21,6 +21,9 @@ class Rows(NamedTuple):
         if tf.is_tensor(self.ids):
             return Rows(*(tf.gather(part, rows) for part in self))
         return Rows(*(part[rows] for part in self))
+
+    def where(self, wanted: Any) -> "Rows":
+        return self.take(tf.where(wanted)[:, 0] if tf.is_tensor(self.ids) else wanted)
 
     def as_target(self) -> "Rows":
         """The rows as if the target's, so that they train the head that will serve it."""

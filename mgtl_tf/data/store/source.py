@@ -95,8 +95,7 @@ class Source:
         return [name for name in self.target.keys if name not in self.lacking and is_useful(name)]
 
     def _keyed(self, chunk: Chunk, keys: CellKeys) -> Keyed:
-        labels = self.target.label_reader.read(chunk, Counter(), keep_unlabelled=True)
-        return Keyed(row_keys(keys, self._names), labels)
+        return Keyed(row_keys(keys, self._names), self.target.read_labels(self.table, chunk))
 
     def _all_keyed(self) -> Iterator[Keyed]:
         for chunk in self.share.chunks():

@@ -10,7 +10,7 @@ from mgtl_tf.data.io.tables import Chunk, Table
 from mgtl_tf.data.schema import row_keys
 from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.copies import Copies, Keyed, expected_by_chance
-from mgtl_tf.data.schema.labels import Labels
+from mgtl_tf.data.schema.labels import LabelReader
 from mgtl_tf.data.schema.splits import TEST, TRAIN, VALIDATION, Candidates, Split
 from mgtl_tf.data.schema.trained import TrainedRows
 from mgtl_tf.data.store.reader import Cleaner
@@ -26,7 +26,7 @@ class Target:
 
     given: Loaded
     cleaner: Cleaner
-    label_reader: Labels
+    objective: LabelReader
     split: Split
     split_column: Column | None
     notes: list[str] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Target:
         sizes = [sum(map(len, chunks)) for _, chunks in self.given.values()]
         self.files = np.repeat(list(self.given), sizes)
         self.parts = self.files.copy()
-        self.labels = np.concatenate([self.label_reader.read(c, Counter(), True) for c in chunks])
+        self.labels = np.concatenate([self.read_labels(*pair) for pair in self._chunks])
         self.keys = self._keys(self.cleaner)
         self.identifying = row_keys.identifying(self.cleaner.columns, chunks, self.keys)
         self.by = None
@@ -47,6 +47,10 @@ class Target:
     @property
     def held_out(self) -> np.ndarray:
         return self.parts > TRAIN
+
+    def read_labels(self, table: Table, chunk: Chunk) -> np.ndarray:
+        arbiter = self.cleaner.conventions(table).possible
+        return self.objective.read(chunk, arbiter, Counter(), keep_unlabelled=True)
 
     def keyed(self, names: Sequence[str]) -> Keyed:
         return Keyed(row_keys.row_keys(self.keys, names), self.labels)

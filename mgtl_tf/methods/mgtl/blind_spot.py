@@ -1,17 +1,18 @@
-"""Keeps the model from vouching for a group of rows by that group's own id."""
+"""Keeps the model from judging a group of rows by that group's own id."""
 
 import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.data.features.layout import Layout
+from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Score
-from mgtl_tf.models.layers import Layer
+from mgtl_tf.models.base import Layer
 
 PROBE_ROWS = 4096  # scored per move, shared among the fields
 
 
 class BlindSpot(Layer):
-    """Hides the one-hot field that the selector leans on most.
+    """Hides the single-valued field that the selector relies on most.
 
     Say the selector judges users and wrongly keeps one. The model learns that user's misleading
     labels, then agrees with them, and the mistake is locked in. Without the user's id it has to
@@ -20,6 +21,10 @@ class BlindSpot(Layer):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
+        if layout.one_vocabulary:
+            raise UserError(
+                "Game.blind_spot hides a column of a table. For text, bind it to False."
+            )
         is_single = np.array(layout.slots)[layout.field_of_slot] == 1
         self.choices = np.eye(len(is_single), dtype=np.float32)[is_single]
         self.stand_in = (layout.offsets + 1)[layout.field_of_slot]  # "unseen", or the first bucket

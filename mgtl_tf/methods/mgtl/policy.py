@@ -1,93 +1,60 @@
-"""How the selector learns from its rewards: as published, and repaired."""
+"""What the default game pays the selector for keeping each row."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-import gin
-import keras
 import tensorflow as tf
 
 from mgtl_tf.bounds import Strength
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.mgtl import rewards
-from mgtl_tf.models.layers import Layer
-
-SOURCE_GAIN = 10  # one number has to move as fast as a whole network's output
 
 
-class PerSource(Layer):
-    """A selector with a bias for each of several sources, whose rows may look just alike."""
-
-    def __init__(self, network: keras.Layer, sources: int) -> None:
-        super().__init__()
-        self.network = network
-        self.biases = self.add_weight((sources,), "zeros") if sources > 1 else None
-
-    def call(self, ids: tf.Tensor, *, domain: tf.Tensor | int, training: bool = False) -> tf.Tensor:
-        logits = self.network(ids, training=training)
-        if self.biases is None:
-            return logits
-        return logits + SOURCE_GAIN * tf.gather(self.biases.value, domain - 1)
-
-
-class Graded(NamedTuple):
-    """One batch's source rows with their own rewards."""
+class Judged(NamedTuple):
+    """One batch's source rows, with what the discriminator and the model made of each."""
 
     source: Rows
     kept: tf.Tensor
-    immediate: tf.Tensor
-    predicted: tf.Tensor  # the target's logit for the row
+    immediate: tf.Tensor  # Eq. 7
+    agreement: tf.Tensor
+    confidence: tf.Tensor  # how far the model's outputs lie from the batch's mean; it averages 1
 
 
-class Policy(Protocol):
-    grades_dropped_rows: bool
-
-    def loss(
-        self, selector: keras.Layer, rows: Graded, later: tf.Tensor, weight: float
-    ) -> tf.Tensor:
-        """`later` is the batch's return r'_b, and `weight` is λ."""
-
-
-@gin.register
+@dataclass(frozen=True)
 class Published:
-    """Eq. 11. Only kept rows get a gradient and their reward is positive, so in time every
+    """The paper's policy: only kept rows are paid. Their reward is positive, so in time every
     probability rises and everything is kept."""
 
-    grades_dropped_rows = False
-
-    def loss(
-        self, selector: keras.Layer, rows: Graded, later: tf.Tensor, weight: float
-    ) -> tf.Tensor:
-        kept = tf.where(rows.kept)[:, 0]
-        source = rows.source.take(kept)
-        reward = rewards.combined(tf.gather(rows.immediate, kept), later, weight)
-        log_probability = tf.math.log_sigmoid(selector(source.ids, domain=source.domain))
-        count = tf.cast(tf.size(kept), tf.float32)
-        return -tf.math.divide_no_nan(tf.reduce_sum(log_probability * reward), count)
+    def pay(
+        self, rows: Judged, probability: tf.Tensor, future: tf.Tensor, immediate_weight: float
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each row's reward, and its weight in the mean. `future` is the batch's return."""
+        reward = rewards.combined(rows.immediate, future, immediate_weight)
+        return reward, rows.source.weight * tf.cast(rows.kept, tf.float32)
 
 
-@gin.configurable
 @dataclass(frozen=True)
 class Repaired:
-    """Keeping a row earns its reward and dropping it earns 0, and rewards can be negative.
+    """Our policy: keeping a row earns its reward, which can be negative, and dropping it earns 0.
 
-    Both outcomes are known for every row, so REINFORCE's expectation over the action,
-    E[∇ log π(a) · a · R] = ∇p · R, is taken exactly instead of by sampling.
+    Both outcomes are known for every row. So REINFORCE's expectation over the action,
+    p · ∇log p · R, is taken exactly and not by sampling.
+
+    Args:
+        agreement_weight: of the reward for rows whose labels follow the target's rule.
+        delayed_scale: of the delayed reward.
     """
 
     agreement_weight: Strength
     delayed_scale: Strength
 
-    grades_dropped_rows = True
-
-    def loss(
-        self, selector: keras.Layer, rows: Graded, later: tf.Tensor, weight: float
-    ) -> tf.Tensor:
-        # Agreement is near 0 where the model has no opinion. The other terms shrink with it, or
-        # they alone would decide those rows, and blur the groups that agreement finds.
-        stake = tf.square(rewards.standardised(rows.predicted))
-        agreement = self.agreement_weight * rewards.agreement(rows.source.label, rows.predicted)
-        usefulness = agreement + stake * self.delayed_scale * later
-        reward = rewards.combined(stake * rewards.standardised(rows.immediate), usefulness, weight)
-        logits = selector(rows.source.ids, domain=rows.source.domain, training=True)
-        return sum(selector.losses) - tf.reduce_mean(tf.sigmoid(logits) * reward)
+    def pay(
+        self, rows: Judged, probability: tf.Tensor, future: tf.Tensor, immediate_weight: float
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        # Agreement is near 0 where the model has no opinion. The other terms are scaled down there
+        # too, or they alone would decide those rows.
+        likeness = rows.confidence * rewards.standardised(rows.immediate, rows.source.weight)
+        usefulness = self.agreement_weight * rows.agreement
+        usefulness += rows.confidence * self.delayed_scale * future
+        reward = rewards.combined(likeness, usefulness, immediate_weight)
+        return probability * reward, rows.source.weight

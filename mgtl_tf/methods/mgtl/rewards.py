@@ -5,14 +5,25 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.data.store.rows import TARGET, Rows
-from mgtl_tf.models.transfer import TransferModel, mean_log_loss
+from mgtl_tf.errors import UserError
+from mgtl_tf.models.transfer import TransferModel
+from mgtl_tf.objectives import Objective
+
+FOR_OBJECTIVES = {"auc": ["binary"], "accuracy": ["binary", "classes"]}  # of the delayed metrics
 
 
-def mean_where(values: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
-    """0 when nothing is chosen."""
-    mask = tf.cast(chosen, values.dtype)
-    return tf.math.divide_no_nan(tf.reduce_sum(values * mask), tf.reduce_sum(mask))
+def mean_where(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """The mean over rows by a mask or by weights, or 0 if those are all 0."""
+    weight = tf.cast(weight, values.dtype)
+    return tf.math.divide_no_nan(tf.reduce_sum(values * weight), tf.reduce_sum(weight))
+
+
+def at(chosen: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """The first `values` at the `chosen` places of a batch, and 0 elsewhere."""
+    places = tf.where(chosen)
+    return tf.scatter_nd(places, values[: tf.shape(places)[0]], chosen.shape)
 
 
 def discriminator_loss(logits: tf.Tensor, domain: tf.Tensor) -> tf.Tensor:
@@ -39,31 +50,44 @@ def returns(rewards: tf.Tensor, discount: float) -> tf.Tensor:
     return tf.linalg.matvec(np.triu(discount ** np.abs(ahead)).astype(np.float32), rewards)
 
 
-def combined(immediate: tf.Tensor, later: tf.Tensor, immediate_weight: float) -> tf.Tensor:
-    """Eq. 12."""
-    return immediate_weight * immediate + (1 - immediate_weight) * later
+def policy_loss(log_probability: tf.Tensor, reward: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """Eq. 11, negated: its gradient is REINFORCE's, −mean(∇log π · R)."""
+    return -mean_where(log_probability * tf.stop_gradient(reward), weight)
 
 
-def agreement(label: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """(y − ȳ)(q − q̄), where q is the target's logit for a source row, over what that would
-    average if the labels followed q.
+def combined(immediate: tf.Tensor, future: tf.Tensor, immediate_weight: float) -> tf.Tensor:
+    """Eq. 12: λ · immediate + (1 − λ) · the batch's return."""
+    return immediate_weight * immediate + (1 - immediate_weight) * future
+
+
+def agreement(objective: Objective, rows: Rows, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Our third reward: (y − ȳ)·(q − q̄), where q is the target's output for a source row, over
+    what that would average if the labels followed q. It comes with each row's |q − q̄|², scaled to
+    a mean of 1.
 
     So a group of rows averages 1 if it follows the target's rule, 0 if its labels are noise, and
-    −1 if it follows the opposite rule, however rare the positives are. It is not centred.
+    −1 if it follows the opposite rule, however rare the positives are.
     """
-    direction, probability = standardised(logits), tf.sigmoid(logits)
-    rate = tf.reduce_mean(probability)
-    expected = tf.reduce_mean(probability * direction) * tf.math.rsqrt(rate * (1 - rate) + 1e-8)
-    return standardised(label) * direction / tf.maximum(expected, 0.03)
+    expected = objective.expected(outputs)
+    if objective.outputs > 1:
+        outputs -= tf.reduce_mean(outputs, 1, keepdims=True)  # only the logits' differences count
+    direction = standardised(outputs, rows.weight)
+    if_followed = mean_where(tf.reduce_sum(expected * direction, 1), rows.weight)
+    if_followed *= tf.math.rsqrt(objective.variance(expected) + 1e-8)
+    found = tf.reduce_sum(standardised(objective.observed(rows), rows.weight) * direction, 1)
+    return found / tf.maximum(if_followed, 0.03), tf.reduce_sum(tf.square(direction), 1)
 
 
-def standardised(values: tf.Tensor) -> tf.Tensor:
-    mean, variance = tf.nn.moments(values, [0])
-    return (values - mean) * tf.math.rsqrt(variance + 1e-8)
+def standardised(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """With a mean of 0 over the rows, and a variance of 1 summed over any columns."""
+    share = tf.math.divide_no_nan(weight, tf.reduce_sum(weight))
+    share = share[:, None] if len(values.shape) == 2 else share
+    centred = values - tf.reduce_sum(share * values, 0)
+    return centred * tf.math.rsqrt(tf.reduce_sum(share * tf.square(centred)) + 1e-8)
 
 
 def auc(label: tf.Tensor, score: tf.Tensor) -> tf.Tensor:
-    """Exact, with ties counting half; 0 if a class is absent."""
+    """In the graph, for a batch. Ties count half, and it is 0 if a class is absent."""
     order = tf.argsort(score)
     score, label = tf.gather(score, order), tf.gather(label, order)
     negatives = tf.concat([[0.0], tf.cumsum(1 - label)], 0)
@@ -74,17 +98,30 @@ def auc(label: tf.Tensor, score: tf.Tensor) -> tf.Tensor:
     return tf.math.divide_no_nan(wins, tf.reduce_sum(label) * negatives[-1])
 
 
-# Eq. 9's L′. Lower is better, so accuracy and AUC count what is missing from 1.
-VALIDATION_LOSSES: dict[str, Callable[[Rows, tf.Tensor], tf.Tensor]] = {
-    "logloss": mean_log_loss,
-    "accuracy": lambda rows, z: tf.reduce_mean(tf.abs(tf.cast(z > 0, tf.float32) - rows.label)),
-    "auc": lambda rows, z: 1 - auc(rows.label, z),
-}
-
-
 def validation_loss(
-    model: TransferModel, validation: Rows, count: int, metric: str = "logloss"
+    model: TransferModel, data: Data, count: int, metric: str = "logloss"
 ) -> Callable[[], tf.Tensor]:
-    """Grades the model as it stands, always on the same `count` validation rows."""
-    rows = validation.take(np.random.default_rng(0).permutation(len(validation.ids))[:count])
-    return lambda: VALIDATION_LOSSES[metric](rows, model.predict(tf.constant(rows.ids)))
+    """Eq. 9's L′ for the model as it stands, always on the same `count` validation rows. Lower is
+    better, so accuracy and AUC count what is missing from 1."""
+    objective, order = (
+        data.objective,
+        np.random.default_rng(0).permutation(len(data.validation.ids)),
+    )
+    rows = data.validation.take(order[:count])
+    if objective.name not in FOR_OBJECTIVES.get(metric, [objective.name]):
+        raise UserError(
+            f"Game.delayed_metric cannot be {metric!r} with --objective={objective.name}."
+        )
+
+    def measure() -> tf.Tensor:
+        outputs = model(tf.constant(rows.ids))
+        if metric == "logloss":
+            return objective.loss(rows, outputs)
+        if metric == "auc":
+            return 1 - auc(rows.label, outputs[:, 0])
+        likeliest = outputs[:, 0] > 0 if objective.outputs == 1 else tf.argmax(outputs, 1)
+        return mean_where(
+            tf.cast(tf.cast(likeliest, tf.float32) != rows.label, tf.float32), rows.weight
+        )
+
+    return measure

@@ -18,10 +18,10 @@ import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 
-import mgtl_tf
 from mgtl_tf import UserError
 from mgtl_tf.data.io import streams
 from mgtl_tf.data.schema.column import Column
+from mgtl_tf.resolve import resolve
 from tests.helpers import cells_of, flat, infer, read, shop_rows, write_tfrecord
 
 ROWS = shop_rows(120, 1).assign(note="São Paulo, Málaga, Zürich")
@@ -212,8 +212,8 @@ def test_a_workbook_with_two_tables_needs_its_sheet_named(shop):
     book.save("rows.xlsx")
     with pytest.raises(UserError, match="'Sheet', 'May'. Name one in Files.sheet"):
         cells_of("rows.xlsx")
-    mgtl_tf.runs.config.configure([], ["Files.sheet='May'"])
-    assert read("rows.xlsx", Column("b", "category")) == ["may"]
+    reading = resolve(["gin/rec.gin"], ["Files.sheet='May'"]).readings["target"]
+    assert read("rows.xlsx", Column("b", "category"), reading=reading) == ["may"]
 
 
 def test_a_brand_named_total_is_a_row():

@@ -20,7 +20,7 @@ MB = 1 << 20
 READ_EACH = """
 import json, resource, sys
 from mgtl_tf import UserError, runtime
-runtime.start()
+runtime.tune_process()
 from tests.helpers import infer
 open("small.csv", "w").write("a,b\\nx|y,2024-01-01\\n")
 infer("small.csv")

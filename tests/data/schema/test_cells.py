@@ -5,7 +5,6 @@ import os
 import unicodedata
 from datetime import UTC, datetime
 
-import gin
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -16,6 +15,7 @@ from hypothesis import strategies as st
 from mgtl_tf import UserError
 from mgtl_tf.data.io import tables
 from mgtl_tf.data.schema.column import Column
+from mgtl_tf.resolve import resolve
 from tests.helpers import infer, read, typed
 
 NUMBER, TIME, LIST = Column("x", "number"), Column("x", "timestamp"), Column("x", "list")
@@ -92,8 +92,8 @@ def test_what_is_ambiguous_names_the_setting(column, cells, message, binding, fi
     with pytest.raises(UserError, match=message):
         read(typed(x=cells, y=1), column)
     if binding:
-        gin.bind_parameter(*binding)
-        assert read(typed(x=cells, y=1), column)[0] == first
+        reading = resolve(["gin/rec.gin"], ["{}={!r}".format(*binding)]).readings["target"]
+        assert read(typed(x=cells, y=1), column, reading=reading)[0] == first
 
 
 def test_one_cell_settles_all_of_a_files_chunks(monkeypatch):

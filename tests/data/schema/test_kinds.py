@@ -130,7 +130,7 @@ def test_a_column_cannot_change_kind_between_files():
     with pytest.raises(UserError, match="'age' holds 'young'"):
         prepared(source=source)
     data, _ = prepared(["Columns.kinds={'AGE': 'category'}"], source=source)
-    assert data.encoder.columns[0].kind == "category"
+    assert data.preprocessor.columns[0].kind == "category"
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def chunk(frame):
 
 def test_kinds_are_inferred():
     data, _ = prepared(source=shop_rows(500, 0), target=shop_rows(300, 1))
-    assert {column.name: column.kind for column in data.encoder.columns} == {
+    assert {column.name: column.kind for column in data.preprocessor.columns} == {
         "AGE.years": "number",
         "class": "category",
         "history": "list",
@@ -36,8 +36,8 @@ def test_kinds_are_inferred():
 def test_an_id_is_matched_against_a_list_of_the_same_ids():
     rows = shop_rows(300, 1)
     data, _ = prepared(source=shop_rows(500, 0), target=rows)
-    match = data.encoder.fields[-1]
-    local = data.encoder.read(chunk(rows))[:, -1] - data.encoder.layout.offsets[-1]
+    match = data.preprocessor.fields[-1]
+    local = data.preprocessor.read(chunk(rows))[:, -1] - data.preprocessor.layout.offsets[-1]
     assert match.name == "item_id in history"
     assert list(local == 2) == [i in h for i, h in zip(rows.item_id, rows.history, strict=True)]
 
@@ -45,7 +45,7 @@ def test_an_id_is_matched_against_a_list_of_the_same_ids():
 def test_held_out_rows_shape_no_vocabulary_or_bucket():
     held_out = clicks(200, 2).assign(colour="pink", price=lambda rows: rows.price + 1000)
     data, _ = prepared(validation=held_out, test=held_out)
-    _, colour, price, _ = data.encoder.fields
+    _, colour, price, _ = data.preprocessor.fields
     assert not set(keys_of(["pink"])) & set(colour.keys)
     assert max(price.edges) < 100
 
@@ -53,7 +53,7 @@ def test_held_out_rows_shape_no_vocabulary_or_bucket():
 def test_vocabularies_are_bounded_and_the_rest_is_hashed():
     source = clicks(3000, 0).assign(shop_id=np.r_[np.zeros(1000, int), np.arange(2000) // 2])
     data, _ = prepared(["Vocabulary.max_exact=20", "Vocabulary.max_hashed=50"], source=source)
-    shops = data.encoder.fields[-1]
+    shops = data.preprocessor.fields[-1]
     assert (len(shops.keys), shops.hash_buckets, shops.describe(51)) == (20, 50, "0")
     assert len(np.unique(data.source.sample(3000).ids[:, -1])) == 70
 
@@ -72,7 +72,7 @@ def test_labels_map_and_dropped_rows_are_counted():
         "",
     ]
     data, _ = prepared(source=clicks(100, 0).assign(label=words * 10))
-    assert (len(data.source), data.source.positive_weight) == (70, 50)
+    assert (len(data.source), data.label_totals[1, 1]) == (70, 50)
     assert "Dropped 30 source rows" in data.notes[0]
     assert "10 with 'contradiction'" in data.notes[0]
 
@@ -80,7 +80,7 @@ def test_labels_map_and_dropped_rows_are_counted():
 def test_columns_that_only_one_domain_has():
     data, _ = prepared(source=clicks(500, 0).drop(columns="age").assign(extra=1))
     assert (data.source_only, data.target_only) == (["extra"], ["age"])
-    assert set(data.source.sample(500).ids[:, 0]) == {data.encoder.layout.offsets[0]}
+    assert set(data.source.sample(500).ids[:, 0]) == {data.preprocessor.layout.offsets[0]}
 
 
 @pytest.mark.parametrize(
@@ -154,11 +154,11 @@ def test_columns_that_carry_nothing_are_named_and_left_out():
         return clicks(500, seed).assign(**odd, event=ids, voucher=sometimes, side=seed)
 
     data, _ = prepared(source=rows(0), target=rows(1))
-    names = [column.name for column in data.encoder.columns]
+    names = [column.name for column in data.preprocessor.columns]
     assert names == ["age", "colour", "price", "shop_id", "side", "voucher"]
     assert "'event' (unique in each row), 'none' (empty), 'same' (constant)" in data.notes[0]
     data, _ = prepared(["Columns.kinds={'same': 'number'}"], source=rows(0), target=rows(1))
-    assert "same" in [column.name for column in data.encoder.columns]
+    assert "same" in [column.name for column in data.preprocessor.columns]
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_naming_one_of_two_labels_is_enough(values, params):
         one.assign(label=np.take(values, one.label)) for one in (clicks(500, 0), clicks(500, 1))
     )
     data, _ = prepared(params, source=source, target=target)
-    assert data.source.positive_weight == clicks(500, 0).label.sum()
+    assert data.label_totals[1, 1] == clicks(500, 0).label.sum()
 
 
 def test_a_log_of_positives_is_told_that_it_needs_negatives():
@@ -195,7 +195,7 @@ def test_long_lists_are_counted_and_their_padding_is_not_an_item():
         return clicks(350, seed).assign(seen=lists)
 
     data, _ = prepared(["Columns.max_items=5"], source=rows(0), target=rows(1))
-    field = data.encoder.fields[3]
+    field = data.preprocessor.fields[3]
     assert "Cut 'seen' to its last 5 items in 200 rows." in data.notes
     assert set(field.keys) == set(keys_of([str(n) for n in range(1, 51)]))
 
@@ -213,5 +213,5 @@ def test_vectors_and_free_text_are_learnt_from(kind):
         return pd.DataFrame({"x": list(vectors) if kind == "vector" else words, "label": label})
 
     fitted = fit("shared", source=rows(2000, 0), target=rows(1000, 1))
-    assert fitted.method.data.encoder.columns[0].kind == kind
+    assert fitted.method.data.preprocessor.columns[0].kind == kind
     assert fitted.grades()["test"]["auc"] > 0.97

@@ -35,7 +35,9 @@ def test_a_source_that_holds_the_target_trains_as_the_clean_one():
     data, _ = prepared(ignore, source="log.csv", target=target)
     clean, _ = prepared(source=source, target=target.drop(columns="row"))
     assert "Left out 800 rows of" in " ".join(data.notes)
-    others = data.encoder.layout.field_of_slot != data.encoder.place_of(data.encoder.columns[5])
+    others = data.preprocessor.layout.field_of_slot != data.preprocessor.place_of(
+        data.preprocessor.columns[5]
+    )
     found = np.array(all_ids(data.source))[:, others][:, :7]
     assert sorted(found.tolist()) == sorted(np.array(all_ids(clean.source))[:, :7].tolist())
 

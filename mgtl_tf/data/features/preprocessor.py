@@ -1,0 +1,107 @@
+"""A run's columns and fields: everything between a file's rows and a network's input."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mgtl_tf.data.features.fields import (
+    Buckets,
+    Category,
+    Clean,
+    Clock,
+    Dates,
+    Field,
+    Items,
+    Match,
+    Vector,
+    Words,
+)
+from mgtl_tf.data.features.layout import Layout
+from mgtl_tf.data.io.tables import Chunk
+from mgtl_tf.data.schema.column import Column, Raw
+from mgtl_tf.data.schema.lists import without_repeated_start
+from mgtl_tf.data.schema.strings import Lists
+
+FIELDS = {
+    kind.__name__: kind for kind in (Buckets, Category, Clock, Dates, Items, Match, Vector, Words)
+}
+
+
+@dataclass
+class Preprocessor:
+    columns: Sequence[Column]
+    fields: Sequence[Field]
+    one_vocabulary: bool = False
+    word_vectors: np.ndarray | None = None  # by id, for a model to start from; never stored
+
+    def __post_init__(self) -> None:
+        if self.one_vocabulary:
+            for field in self.fields[1:]:
+                vars(field)["table"] = self.lookups[0].table  # or the export holds it twice
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(
+            [field.size for field in self.fields],
+            [field.slots for field in self.fields],
+            [field.ordered for field in self.fields],
+            self.one_vocabulary,
+            [place for place, field in enumerate(self.fields) if isinstance(field, Vector)],
+        )
+
+    @property
+    def lookups(self) -> list[Category]:
+        return [field for field in self.fields if isinstance(field, Category)]
+
+    def place_of(self, column: Column) -> int:
+        """Of the column's first field."""
+        return next(at for at, field in enumerate(self.fields) if field.column == column.name)
+
+    def __call__(self, raw: Raw) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        return self.encode({column.name: column.clean(raw[column.name]) for column in self.columns})
+
+    def encode(self, clean: Clean) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        """Ids of shape [rows, slots], and by column the number of rows that did not fit."""
+        clean = dict(clean)
+        for name, kind in ((column.name, column.kind) for column in self.columns):
+            if kind == "list":
+                clean[name] = without_repeated_start(clean[name])
+            elif kind == "text":
+                clean[name] = Lists(clean[name], clean[name].splits[1:])
+        ids = tf.concat([field.ids(clean) for field in self.fields], 1)
+        cut = {
+            field.column: tf.math.count_nonzero(clean[field.column].lengths > field.slots)
+            for field in self.fields
+            if isinstance(field, Items)
+        }
+        return self.layout.join(ids), cut
+
+    def read(self, chunk: Chunk) -> np.ndarray:
+        return self({column.name: column.read(chunk) for column in self.columns})[0].numpy()
+
+    def to_json(self) -> dict[str, Any]:
+        def stored(field: Field) -> dict[str, Any]:  # `asdict` would copy each vocabulary
+            parts = (part.name for part in dataclasses.fields(field) if part.name != "names")
+            return {"type": type(field).__name__, **{name: getattr(field, name) for name in parts}}
+
+        return {
+            "columns": list(map(dataclasses.asdict, self.columns)),
+            "fields": list(map(stored, self.fields)),
+            "one_vocabulary": self.one_vocabulary,
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Preprocessor":
+        fields = [FIELDS[field.pop("type")](**field) for field in map(dict, stored["fields"])]
+        return cls(list(map(Column.from_json, stored["columns"])), fields, stored["one_vocabulary"])
+
+
+def cut_note(column: Column, rows: int) -> str:
+    if column.kind == "list":
+        return f"Cut {column.name!r} to its last {column.max_items} items in {rows:,} rows."
+    return f"Cut {column.name!r} to its first {column.max_items} tokens in {rows:,} rows."

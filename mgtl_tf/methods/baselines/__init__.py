@@ -1,0 +1,1 @@
+"""What MGTL is compared with in its paper, and the usual baselines."""

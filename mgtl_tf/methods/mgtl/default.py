@@ -1,0 +1,123 @@
+"""The default game: Algorithm 1 with the changes that docs/method.md gives reasons for.
+
+Every source row is judged, whether kept or not, and also by whether its label agrees with the
+target's model. The selector warms up first, and a fresh model trains on the kept rows last.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import tensorflow as tf
+
+from mgtl_tf.data.store.rows import Rows
+from mgtl_tf.methods.base import Batch, Fit, Logs, Phase, Setup, for_each
+from mgtl_tf.methods.learner import Learner
+from mgtl_tf.methods.mgtl import rewards
+from mgtl_tf.methods.mgtl.blind_spot import BlindSpot
+from mgtl_tf.methods.mgtl.game import Game, discriminator_logs, step_logs
+from mgtl_tf.methods.mgtl.policy import Judged
+from mgtl_tf.methods.mgtl.settings import GameSettings
+from mgtl_tf.methods.supervised import Restart, on_selected
+
+
+class DefaultGame(Game):
+    def __init__(self, setup: Setup, settings: GameSettings) -> None:
+        super().__init__(setup, settings)
+        layout = self.data.preprocessor.layout
+        self.blind_spot = (
+            self.track("blind_spot", BlindSpot(layout)) if settings.blind_spot else None
+        )
+        self.restart = Restart(self) if settings.retrain else None
+
+    def train(self, fit: Fit) -> None:
+        self.pretrain(fit)
+        if self.settings.warm_up_steps:
+            fit(self.warm_up_phase().limited_to(self.settings.warm_up_steps))
+        if not self.restart:
+            fit(self.game_phase())
+            return
+        # After an epoch the model has memorised the kept rows, which inflates their reward.
+        epoch = len(self.data.source) / self.recipe.schedule(self.data).source_batch
+        steps = min(math.ceil(self.settings.epochs * epoch), self.settings.max_steps)
+        played = fit(replace(self.game_phase().limited_to(steps), stops_early=False))
+        self.restart()
+        fit(on_selected(self, "mgtl/retrain", round(played.curve[-1].keep_rate, 1)))
+
+    def episode(self, learner: Learner, selector_learner: Learner, batches: Batch) -> Logs:
+        if self.blind_spot:
+            self.blind_spot.move(self.source_score, batches.source.ids[0])
+        probabilities = self.keep_probabilities(batches.source)
+        history, losses, logs = for_each(partial(self.play, learner), (batches, probabilities))
+        delayed = rewards.delayed(losses, self.validation_loss())  # Eq. 9
+        returns = rewards.returns(delayed, self.settings.discount)  # Eq. 10
+        paid = for_each(partial(self.reinforce, selector_learner), (history, returns))
+        return logs | {"delayed_reward": delayed, "selector_loss": paid}
+
+    def play(self, learner: Learner, turn: tuple[Batch, tf.Tensor]) -> tuple:
+        """One batch: judge every source row, then train on the kept ones and the target's."""
+        (source, target), probability = turn
+        validation_loss = self.validation_loss()  # L′ of Eq. 9, before this batch's update
+        kept = self.keep(probability)  # Eq. 8
+        judged = self.judge(
+            source, kept, self.blind_spot(source.ids) if self.blind_spot else source.ids
+        )
+        rows = Rows.join([source.where(kept), target])
+        with tf.GradientTape() as tape:
+            embedded = self.model.embeddings(rows.ids, training=True)
+            logits = self.domain_logits(embedded)
+            domain_loss = rewards.discriminator_loss(logits, rows.domain)  # Eq. 5
+            loss = self.loss(rows, self.forward(rows, embedded=embedded))  # Eq. 13
+            total = domain_loss + loss
+        learner.minimize(tape, total)
+        judged, logs = self.with_kept_rows(judged, logits, probability)
+        logs |= discriminator_logs(rows, logits, domain_loss) | {"loss": loss}
+        return judged, validation_loss, logs
+
+    def judge(self, source: Rows, kept: tf.Tensor, visible_ids: tf.Tensor) -> Judged:
+        """The model's view of every row, and the discriminator's of the dropped ones."""
+        dropped = self.domain_logits(self.model.embeddings(source.where(~kept).ids))
+        immediate = rewards.at(~kept, rewards.immediate(dropped))  # Eq. 7
+        agreement, confidence = rewards.agreement(self.objective, source, self.model(visible_ids))
+        return Judged(source, kept, immediate, agreement, confidence)
+
+    def with_kept_rows(self, judged: Judged, logits: tf.Tensor, probability: tf.Tensor) -> tuple:
+        """Adds the kept rows' immediate reward, from the `logits` of their training pass."""
+        immediate = judged.immediate + rewards.at(judged.kept, rewards.immediate(logits))  # Eq. 7
+        logs = {"agreement_reward": rewards.mean_where(judged.agreement, judged.kept)}
+        logs |= step_logs(judged.kept, probability, immediate)
+        return judged._replace(immediate=immediate), logs
+
+    def reinforce(self, learner: Learner, record: tuple[Judged, tf.Tensor]) -> tf.Tensor:
+        """Pays the selector for one batch, given that batch's return."""
+        judged, future = record
+        with tf.GradientTape() as tape:
+            log_probability = self.log_probability(judged.source)
+            reward, weight = self.settings.policy.pay(  # Eq. 12
+                judged, tf.exp(log_probability), future, self.settings.immediate_weight
+            )
+            loss = rewards.policy_loss(log_probability, reward, weight)  # Eq. 11
+            loss += sum(self.selector.losses)
+        learner.minimize(tape, loss)
+        return loss
+
+    def warm_up_phase(self) -> Phase:
+        """The game with the model held still, so that there is no delayed reward."""
+        learner, selector_learner = learners = self.discriminator_learner(), self.selector_learner()
+
+        def play(turn: tuple[Batch, tf.Tensor]) -> tuple[Judged, Logs]:
+            (source, target), probability = turn
+            judged = self.judge(source, self.keep(probability), source.ids)
+            logits, logs = self.discriminate(
+                learner, Rows.join([source.where(judged.kept), target])
+            )
+            judged, more = self.with_kept_rows(judged, logits, probability)
+            return judged, logs | more | {"source_rows": tf.constant(0)}
+
+        def episode(batches: Batch) -> Logs:
+            history, logs = for_each(play, (batches, self.keep_probabilities(batches.source)))
+            no_returns = tf.zeros(batches.source.ids.shape[0])
+            paid = for_each(partial(self.reinforce, selector_learner), (history, no_returns))
+            return logs | {"selector_loss": paid}
+
+        return Phase("mgtl/warm_up", episode, self.recipe.schedule(self.data), learners)
