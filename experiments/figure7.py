@@ -15,7 +15,7 @@ def main() -> None:
         figure, panels = canvas(4, columns=4)
         for panel, place in zip(panels, np.linspace(0, len(taken) - 1, 4, dtype=int), strict=True):
             step, probability, source, target = taken[place]
-            scatter(panel, f"step {step}", source[method.keep(probability)], target)
+            scatter(panel, f"step {step}", source[probability >= method.threshold], target)
         figure.savefig(args.out / f"figure7-{task.name}.png", dpi=150)
 
 

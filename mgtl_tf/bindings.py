@@ -25,8 +25,7 @@ Scope = Sequence[str]
 class Bindings:
     """One set of gin bindings, in a private copy of gin: the caller's own are left alone.
 
-    `find` gives the class or function that a name in a gin file stands for, or None. A name that it
-    lacks may be one that the caller has registered with gin.
+    `find` gives the class or function that a name in a gin file stands for, or None.
     """
 
     def __init__(self, find: Callable[[str], Any]) -> None:
@@ -81,7 +80,9 @@ class Bindings:
                 )
                 is_plain = "@" not in _as_text(arguments[key]) + _as_text(value)
                 self.used[f"{prefix}.{key}"] = _as_text(arguments[key] if is_plain else value)
-        is_keras = owner.module.startswith("keras")
+        is_keras = owner.wrapped.__module__.startswith(
+            "keras"
+        )  # whose defaults are not ours to fix
         for key, parameter in inspect.signature(owner.wrapped).parameters.items():
             if key in arguments or key in given or key in (owner.denylist or ()) or is_keras:
                 continue
@@ -130,12 +131,10 @@ class Bindings:
                 self._gin.external_configurable(
                     found,
                     name,
-                    module=".".join(found.__module__.replace(".src", "").split(".")[:2]),
+                    module=selector.rpartition(".")[0] or "mgtl_tf",
                     # The recipe sets the rate, and averages the weights itself.
                     denylist=["learning_rate", "use_ema"] if is_optimizer else None,
                 )
-            elif theirs := gin.config._REGISTRY.get_match(selector):
-                self._gin.external_configurable(theirs.wrapped, theirs.name, theirs.module)
         return self._registered(selector)
 
     def _without_macros(self, value: Any) -> Any:
@@ -158,6 +157,12 @@ class Bindings:
             raise
         except Exception as error:  # gin raises whatever its tokenizer and its lookups do
             raise UserError(_explain(error)) from None
+
+
+def registered_by_caller(name: str) -> Any:
+    """The class or function that the caller's own gin knows by this name, or None."""
+    found = gin.config._REGISTRY.get_match(name)
+    return found.wrapped if found else None
 
 
 def _mapped(function: Callable, value: Any) -> Any:
@@ -193,7 +198,9 @@ def _checked(name: str, owner: Any, value: Any) -> Any:
         or isinstance(parameter.annotation, str)
     ):
         return value
-    wanted = GenericAlias(list, parameter.annotation)  # a bare dataclass would refuse the config
+    wanted: Any = GenericAlias(
+        list, parameter.annotation
+    )  # a bare dataclass would refuse the config
     adapter: Any = pydantic.TypeAdapter(wanted, config={"arbitrary_types_allowed": True})
     try:
         (checked,) = adapter.validate_python([value], strict=True)

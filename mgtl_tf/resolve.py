@@ -6,7 +6,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from mgtl_tf.bindings import GIN_ROOT, Bindings
+from mgtl_tf.bindings import GIN_ROOT, Bindings, registered_by_caller
 from mgtl_tf.data.io.delimited import Csv
 from mgtl_tf.data.io.files import Files
 from mgtl_tf.data.io.inputs import ROLES, Given, Reading
@@ -127,7 +127,7 @@ def _find(name: str) -> Any:
         return FOR_SCORING[name]
     from mgtl_tf import settings
 
-    return settings.find(name)
+    return settings.find(name) or registered_by_caller(name)
 
 
 def _bind(

@@ -89,8 +89,11 @@ def lookups(rows, seed, objective="binary"):
 
 
 def lookup_task(objective="binary"):
-    sizes = {"source": 3000, "target": 40, "validation": 300, "test": 500}
+    """Only 40 of the target's training rows have a label."""
+    sizes = {"source": 3000, "target": 900, "validation": 300, "test": 500}
     tables = {role: lookups(rows, n, objective) for n, (role, rows) in enumerate(sizes.items())}
+    label = tables["target"].label.astype(object)
+    tables["target"]["label"] = label.where(label.index < 40, None)
     return tables | {"objective": objective}
 
 

@@ -62,5 +62,6 @@ def average(gradients: Sequence[Gradient], token: tf.Variable) -> list[Gradient]
         rows = tf.pad(rows, [[0, padded - counts[replica]], [0, 0]])
         rows = tf.raw_ops.CollectiveGatherV2(input=rows, instance_key=next(keys) + size, **group)
         rows = tf.gather_nd(rows, tf.where(tf.reshape(tf.sequence_mask(counts, padded), [-1])))
-        averages.append(tf.IndexedSlices(rows[:, 1:], tf.bitcast(rows[:, 0], tf.int32)))
+        indices = tf.bitcast(rows[:, 0], tf.int32)
+        averages.append(tf.IndexedSlices(rows[:, 1:], indices, one.dense_shape))
     return averages

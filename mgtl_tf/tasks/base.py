@@ -18,7 +18,7 @@ class Task(ABC):
 
     name: str
     needs_every_column = False  # even one that is the same in every row
-    encoder: Callable[[], keras.Layer] | None  # the user's own shared layers
+    encoder: Callable[[], keras.Layer] | None = None  # makes the user's own shared layers
 
     @abstractmethod
     def columns(self, inputs: Sequence[Drawn], rules: Rules) -> list[Column]:

@@ -17,7 +17,7 @@ from mgtl_tf.training import checkpoints, loop
 from tests.helpers import ROOT, build, clicks, fit, lookup_task
 
 METHODS = sorted(path.stem for path in (ROOT / "gin/methods").glob("*.gin"))
-SHORT = ["RuderPlank.trials=2", "Kmm.anchors=200"]
+SHORT = ["RuderPlank.trials=2", "Kmm.anchors=200", "Recipe.max_steps=150"]
 # On `lookup_task` these scores cannot be reached without the source.
 BARS = {"binary": ("auc", 0.8), "classes": ("accuracy", 0.6), "number": ("r2", 0.5)}
 CONTROL = "target_only"

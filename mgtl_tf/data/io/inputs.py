@@ -89,5 +89,7 @@ class Given:
             return Filtered(opened, condition) if condition else opened
 
         sources = given["source"] if isinstance(given["source"], list) else [given["source"]]
-        others = {r: table(given[r], r) for r in ROLES[1:] if given[r] is not None}
-        return Inputs([table(one, "source") for one in sources], **others)
+        return Inputs(
+            [table(one, "source") for one in sources],
+            **{role: table(given[role], role) for role in ROLES[1:] if given[role] is not None},
+        )

@@ -2,12 +2,12 @@
 
 from mgtl_tf.methods.base import Setup
 from mgtl_tf.methods.mgtl.default import DefaultGame
-from mgtl_tf.methods.mgtl.game import Game
+from mgtl_tf.methods.mgtl.game import MinimaxGame
 from mgtl_tf.methods.mgtl.published import PublishedGame
 from mgtl_tf.methods.mgtl.settings import GameSettings
 
 
-def mgtl(setup: Setup, settings: GameSettings) -> Game:
+def mgtl(setup: Setup, settings: GameSettings) -> MinimaxGame:
     """MGTL: the published game if `Game` asks for none of our changes, and otherwise the default.
 
     Args:

@@ -15,13 +15,13 @@ from mgtl_tf.methods.base import Batch, Fit, Logs, Phase, Setup, for_each
 from mgtl_tf.methods.learner import Learner
 from mgtl_tf.methods.mgtl import rewards
 from mgtl_tf.methods.mgtl.blind_spot import BlindSpot
-from mgtl_tf.methods.mgtl.game import Game, discriminator_logs, step_logs
+from mgtl_tf.methods.mgtl.game import MinimaxGame, discriminator_logs, step_logs
 from mgtl_tf.methods.mgtl.policy import Judged
 from mgtl_tf.methods.mgtl.settings import GameSettings
 from mgtl_tf.methods.supervised import Restart, on_selected
 
 
-class DefaultGame(Game):
+class DefaultGame(MinimaxGame):
     def __init__(self, setup: Setup, settings: GameSettings) -> None:
         super().__init__(setup, settings)
         layout = self.data.preprocessor.layout

@@ -14,7 +14,7 @@ from mgtl_tf.methods.supervised import supervised
 from mgtl_tf.models.base import Embedded
 
 
-class Game(Method):
+class MinimaxGame(Method):
     name = "mgtl"
 
     def __init__(self, setup: Setup, settings: GameSettings) -> None:

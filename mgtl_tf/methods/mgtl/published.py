@@ -8,10 +8,10 @@ from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Batch, Fit, Logs, for_each
 from mgtl_tf.methods.learner import Learner
 from mgtl_tf.methods.mgtl import rewards
-from mgtl_tf.methods.mgtl.game import Game, discriminator_logs, step_logs
+from mgtl_tf.methods.mgtl.game import MinimaxGame, discriminator_logs, step_logs
 
 
-class PublishedGame(Game):
+class PublishedGame(MinimaxGame):
     def train(self, fit: Fit) -> None:
         self.pretrain(fit)
         fit(self.game_phase())  # calls `episode` until validation stops improving
@@ -38,9 +38,8 @@ class PublishedGame(Game):
             loss = self.loss(rows, self.forward(rows, embedded=embedded))  # Eq. 13
             total = domain_loss + loss  # Eq. 1: the two share their embeddings
         learner.minimize(tape, total)
-        logs = discriminator_logs(rows, logits, domain_loss) | step_logs(
-            kept, probability, immediate
-        )
+        logs = discriminator_logs(rows, logits, domain_loss)
+        logs |= step_logs(kept, probability, immediate)
         return (source, kept, immediate), validation_loss, logs | {"loss": loss}
 
     def reinforce(self, learner: Learner, record: tuple) -> tf.Tensor:
