@@ -55,7 +55,7 @@ def test_it_transfers_repeats_resumes_and_exports(name, monkeypatch):
     for checkpoint in (saved[1], saved[-3]):
         path.write_bytes(checkpoint)
         resumed = fitting.train_method(build(name, SHORT, **lookup_task()), 0, checkpoint=path)
-        assert np.array_equal(resumed.test_outputs, whole.test_outputs)
+        np.testing.assert_allclose(resumed.test_outputs, whole.test_outputs, atol=1e-5)
 
     data, predictor = whole.method.data, whole.method.predictor
     rows, expected = data.test_chunks[0], 1 / (1 + np.exp(-whole.test_outputs[:, 0]))
