@@ -11,6 +11,7 @@ from keras.optimizers.schedules import LearningRateSchedule
 
 from mgtl_tf.bounds import Count, Positive, Rate, Strength
 from mgtl_tf.data.store.dataset import Data
+from mgtl_tf.errors import UserError
 from mgtl_tf.models.optimizer import LazyAdam
 
 USUAL_EPOCHS, LEAST_USUAL_STEPS = 20, 300
@@ -66,7 +67,10 @@ class Recipe:
 
     def make_optimizer(self, rate_factor: float = 1.0) -> keras.Optimizer:
         decay = {"weight_decay": self.weight_decay} if self.weight_decay else {}
-        return self.optimizer(learning_rate=_Scaled(self.learning_rate, rate_factor), **decay)
+        try:
+            return self.optimizer(learning_rate=_Scaled(self.learning_rate, rate_factor), **decay)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"Cannot make Recipe.optimizer: {error}") from None
 
     def schedule(self, data: Data, source: bool = True, target: bool = True) -> Schedule:
         """For a phase that reads the source, the target or both."""

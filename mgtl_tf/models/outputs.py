@@ -31,14 +31,14 @@ class NumberOutput(Output):
 
 
 class ClassesOutput(Output):
-    """`values` are what `prediction` holds for each of the `classes`: numbers, or else text."""
+    """`values` are what `prediction` holds for each of the `classes`, all of one type."""
 
     def __init__(
         self, slope: float, shift: Sequence[float], classes: Sequence[str], values: Sequence[Any]
     ) -> None:
         super().__init__(slope, shift)
         self.names = tuple(f"probability_{name}" for name in classes)
-        dtype = {str: tf.string, int: tf.int64, float: tf.float64}[type(values[0])]
+        dtype = {str: tf.string, bool: tf.bool, int: tf.int64, float: tf.float64}[type(values[0])]
         self.values = tf.constant(values, dtype)
 
     def call(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -1,6 +1,7 @@
 """One of several classes: a topic, a room type, entailment against neutral and contradiction."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -61,7 +62,10 @@ class Classes(Categorical):
         if len(keys := set().union(*found)) > MAX_CLASSES:
             raise _too_many(labels)
         if all(map(_is_number, keys)):
-            return cls(labels, sorted(keys, key=float))
+            are_codes = any(re.match(r"0\d", names[key]) for key in keys)  # such as 007
+            return cls(
+                labels, [names[key] if are_codes else key for key in sorted(keys, key=float)]
+            )
         return cls(labels, [names[key] for key in sorted(keys)])
 
     @property
@@ -112,11 +116,7 @@ class Classes(Categorical):
         return softmax(outputs, 1).max(1), self.likeliest(outputs) == rows.label
 
     def output_layer(self, calibration: Calibration) -> Output:
-        values: list[Any] = list(self.classes)
-        if all(name.removeprefix("-").isdigit() and len(name) < 19 for name in self.classes):
-            values = list(map(int, values))
-        elif all(_is_number(name) and len(name) < 19 for name in self.classes):
-            values = list(map(float, values))
+        values = _typed(self.classes)
         return ClassesOutput(calibration.slope, calibration.shift.tolist(), self.classes, values)
 
 
@@ -128,6 +128,17 @@ def _spellings(labels: Labels, chunks: Iterable[Chunk]) -> Counter[str]:
         if len(counts) > 10 * MAX_CLASSES:  # too many even if each is spelt in several ways
             raise _too_many(labels)
     return counts
+
+
+def _typed(classes: Sequence[str]) -> list[Any]:
+    """As truth values or numbers if all are, so that a prediction can be compared with a label."""
+    if [name.lower() for name in classes] == ["false", "true"]:
+        return [False, True]
+    if all(re.fullmatch(r"-?(0|[1-9]\d{0,17})", name) for name in classes):
+        return list(map(int, classes))
+    if all(re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", name) for name in classes):
+        return list(map(float, classes))
+    return list(classes)
 
 
 def _too_many(labels: Labels) -> UserError:

@@ -133,7 +133,8 @@ class Report:
 
 def figure(value: float, sign: str = "") -> str:
     """A metric's value. An error in the label's own units may be of any size."""
-    return format(value, f"{sign}.4f" if 1e-4 <= abs(value) < 1e3 or not value else f"{sign},.6g")
+    size = abs(value)
+    return format(value, sign + (",.1f" if size >= 1e3 else ".2e" if 0 < size < 1e-4 else ".4f"))
 
 
 def _groups(chunks: Sequence[Chunk], name: str) -> np.ndarray:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from mgtl_tf import UserError
+from mgtl_tf.objectives.calibration import Calibration
 from tests.helpers import clicks, prepared
 
 
@@ -28,7 +29,8 @@ def test_a_label_that_is_not_binary_is_told_of_the_flag():
     ("source", "target", "classes"),
     [
         (["cat", "DOG ", "owl", ""], ["Cat", "Dog", "Dog", "dog"], ["Cat", "Dog", "owl"]),
-        ([1.0, 2.0, 10.0], ["1", "02", "10"], ["1", "2", "10"]),
+        ([1.0, 2.0, 10.0], ["1.0", " 2", "10"], ["1", "2", "10"]),
+        ([7, 12, 100], ["007", "012", "100"], ["007", "012", "100"]),
         ([1000001, 1000002], [1000001, 1000002], ["1000001", "1000002"]),
         (["None", "Mild", "Severe"], ["None", "Mild"], ["Mild", "None", "Severe"]),
         (["entailment", "neutral", "-"], ["entails", "neutral"], ["entails", "neutral"]),
@@ -37,6 +39,16 @@ def test_a_label_that_is_not_binary_is_told_of_the_flag():
 def test_spellings_of_a_class_are_one_class(source, target, classes):
     data = data_of(labelled(source), labelled(target, seed=1), "classes")
     assert data.objective.classes == classes
+
+
+@pytest.mark.parametrize("values", [[False, True], [-1, 3], [0.5, 2.0], ["007", "012"], ["a", "b"]])
+def test_a_predicted_class_is_typed_as_the_label_is(values):
+    objective = data_of(labelled(values), labelled(values, seed=1), "classes").objective
+    predicted = (
+        objective.output_layer(Calibration.none(2))(np.eye(2))["prediction"].numpy().tolist()
+    )
+    predicted = [one.decode() if isinstance(one, bytes) else one for one in predicted]
+    assert list(map(repr, predicted)) == list(map(repr, values))
 
 
 def test_numbers_are_read_with_their_currency_and_decimal_mark():
