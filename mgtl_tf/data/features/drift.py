@@ -13,7 +13,7 @@ from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.dates import YEAR
 
 NEARLY_ALL, MOST = 0.9, 0.5
-FEWEST_ROWS = 5  # under which a few new users or empty cells are chance
+FEWEST_ROWS = 5  # with fewer, new users or empty cells may be chance
 TALLIED_ROWS = 5_000  # of a chunk, evenly spaced
 TAIL = 0.01  # of a number's rows, at either end, that its usual range leaves out
 
@@ -75,7 +75,7 @@ class Usual:
 
 
 def _bounds(field: Buckets, buckets: np.ndarray, column: Column) -> tuple[float, float]:
-    """Half the usual range's width beyond it, or half a price again. Dates move on in any case."""
+    """Bounds that lie well outside the usual range. They allow for new dates being later."""
     buckets, edges = buckets[buckets > 0], np.array(field.edges)
     first, last = np.quantile(buckets, [TAIL, 1 - TAIL]) if len(buckets) else (0, field.size)
     # An outer bucket has no outer edge, so it is taken to be as wide as its neighbour.

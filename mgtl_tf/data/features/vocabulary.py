@@ -47,7 +47,7 @@ class Counts(NamedTuple):
         return int(np.sum(self.times == 1))
 
     def frequent(self, column: Column) -> pa.Array:
-        """Those worth an id. One seen once is not, if it is a word or if most of them are."""
+        """The values that get an id. Of words, or if most are unique, those seen once do not."""
         if column.kind == "text" or self.singles > self.times.sum() / 2:
             return self.values[: len(self.values) - self.singles]
         return self.values

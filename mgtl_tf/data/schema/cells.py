@@ -130,7 +130,7 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
 
 
 def may_start_with(text: pa.Array, marks: str) -> np.ndarray:
-    """The cells whose first byte is a space's or one of `marks`'. It spares the rest a pattern."""
+    """The cells that may start with a space or one of `marks`. It is faster than a pattern."""
     firsts = pa.array([mark.encode()[:1] for mark in marks + " \t\r\n"])
     found = pc.is_in(pc.binary_slice(text.cast(pa.binary()), 0, 1), firsts)
     return found.to_numpy(zero_copy_only=False)

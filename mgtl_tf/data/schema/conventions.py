@@ -46,7 +46,7 @@ class Conventions:
             return set(used)
 
     def _beside(self, column: Column, chunk: Chunk) -> set[int]:
-        """A program writes all of a file's numbers one way. Its dates may be copied from others."""
+        """What the file's other number columns show. Dates cannot be settled this way."""
         glance = Chunk(chunk.origin, chunk.table[:GLANCE_ROWS])
         others = [one for one in self.columns if one.kind == column.kind == "number"]
         found = set().union(*(proven(other, glance) for other in others))

@@ -21,7 +21,7 @@ class Keyed(NamedTuple):
 
 
 class Copies:
-    """Where features tell one event from another, every row with a held-out row's features goes.
+    """Where each event has features of its own, a row with a held-out row's features is a copy.
 
     In a table with few distinct rows that would remove most of the source, and flatter nothing.
     There a copy shows only in that a whole file of the target is found again, row for row. Then one
@@ -41,7 +41,8 @@ class Copies:
         self.by_chance = chance
         self.needs_counts = bool(np.any(chance & held_out & (hits > 0)[pattern]))
         self._barred = np.unique(known.keys[held_out & ~chance])
-        # The target's training rows would count twice. But a source may be nothing else.
+        # Copies of the target's training rows go too, as they would count twice. They stay if the
+        # source holds little else.
         doubles = np.unique(self._row[~held_out & ~chance])
         found = agreeing[doubles].sum()
         holds_target = found / share > len(doubles) / 4 and hits.sum() < 0.95 * len(sample.keys)
@@ -62,7 +63,7 @@ class Copies:
         self._quota = np.clip(wanted - counts[: workers.index].sum(0), 0, own)
 
     def surely(self, rows: Keyed) -> np.ndarray:
-        """The copies that their own cells give away."""
+        """The copies that can be recognised without counting equal rows."""
         found = _find(self._barred, rows.keys) >= 0
         return found | (_find(self._doubles, with_labels(*rows)) >= 0)
 

@@ -167,7 +167,7 @@ def _list(column: Column, evidence: Evidence, most: int) -> Column:
 
 
 def _is_an_item(mark: str, read: Sequence[Any], distinct: Sequence[pa.Array]) -> bool:
-    """Padding comes in runs that reach one end of their lists. An id that is 0 does not."""
+    """Tells padding from a real item such as 0: padding always reaches an end of its list."""
     uses = pairs = 0
     inner = np.zeros(2, int)  # runs that another item follows, and that another precedes
     for one, text in zip(read, distinct, strict=True):
@@ -196,7 +196,7 @@ def _timestamp(column: Column, evidence: Evidence) -> Column:
     years = np.concatenate(seconds) // dates.YEAR + 1970
     if not len(years := years[np.isfinite(years)]):
         return column
-    first, last = np.quantile(years, [0.001, 0.999]) // 10 * 10  # in decades, to name no one's date
+    first, last = np.quantile(years, [0.001, 0.999]) // 10 * 10  # rounded, for privacy
     return replace(column, years=(int(first), int(last) + 10 + YEARS_AHEAD))
 
 

@@ -1,4 +1,4 @@
-"""A column's kind, from its name and its cells. Of two readings, the one that loses nothing."""
+"""A column's kind, from its name and its cells. If two kinds fit, the one that keeps more wins."""
 
 import re
 
@@ -162,7 +162,7 @@ def _plain_number_kind(evidence: Evidence, fractional: bool) -> Kind:
 
 
 def _are_long_ids(evidence: Evidence, values: np.ndarray, in_era: bool) -> bool:
-    """Whole numbers that a number's 7 digits would merge, or that repeat as no amount does."""
+    """Whole numbers that a number's 7 digits would merge, or that repeat too often for amounts."""
     steps = np.unique(np.quantile(values, np.linspace(0, 1, 64), method="lower"))
     with np.errstate(over="ignore"):
         if (

@@ -33,5 +33,5 @@ class Readings(NamedTuple):
 
 
 def has_custom(text: tf.Tensor) -> tf.Tensor:
-    """Where nothing says otherwise, `1.200` and `01.02.2024` have reading 0 the world over."""
+    """The cells that convention gives reading 0, as it does `1.200` and `01.02.2024`."""
     return tf.strings.regex_full_match(text, r"\D*\d+\.\d.*")

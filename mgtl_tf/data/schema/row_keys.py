@@ -92,7 +92,7 @@ def alike_by_chance(keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def is_constant(keys: np.ndarray) -> bool:
-    """A remark in one row of many changes nothing."""
+    """One odd cell among many, such as a remark, does not count."""
     commonest = np.sort(keys[:3])[len(keys[:3]) // 2]
     return bool(np.count_nonzero(keys != commonest) <= (len(keys) > 50))
 

@@ -28,7 +28,7 @@ def rewritten(text: tf.Tensor, rules: Rules) -> tf.Tensor:
 
 
 def changed_where(needed: tf.Tensor, change: Callable, text: tf.Tensor) -> tf.Tensor:
-    """Spares the other cells the work, and skips `change` if there are only others."""
+    """Applies `change` to the chosen cells alone, and skips it if there are none."""
     places = tf.where(needed)
     return tf.cond(
         tf.size(places) > 0,

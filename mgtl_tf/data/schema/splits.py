@@ -52,7 +52,7 @@ class Split:
 
     @property
     def reason(self) -> str:
-        """Why `barred` rows are."""
+        """Why `barred` rows may not train, for a message."""
         return "from the held-out period" if self.time_column else "from held-out groups"
 
     def cut(self, rows: Candidates, wanted: Sequence[int]) -> np.ndarray:
@@ -68,7 +68,8 @@ class Split:
         draws = row_keys.mixed(units, [self.seed + 1]) / 2.0**64
         is_free, share = np.bincount(unit, rows.trained) == 0, self.share
         if rows.trained.any() and np.mean(is_free & (draws < 2 * share)) < share:
-            # The earlier run was cut otherwise. Up to half of what it left makes up for that.
+            # The earlier run trained on most rows that this cut would hold out. So a larger share
+            # of the untrained rows is held out, up to half of them.
             share = max(share, min(share / max(is_free.mean(), 1e-9), 0.25))
         parts = np.select([draws < share, draws < 2 * share], [TEST, VALIDATION], TRAIN)
         parts = np.where(np.isin(parts, wanted) & is_free, parts, TRAIN)

@@ -55,7 +55,7 @@ class _Tally:
 
 
 class Reader:
-    """Rows with no role are not counted."""
+    """Turns chunks into `Rows`. What it drops or cuts is counted by role, unless that is None."""
 
     def __init__(
         self, cleaner: Cleaner, preprocessor: Preprocessor, objective: LabelReader

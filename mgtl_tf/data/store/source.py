@@ -73,7 +73,7 @@ class Source:
         self.left_out[COPIES] += int(copies.sum())
         self.left_out[self.target.split.reason] += int(np.sum(barred & ~copies))
         admitted = ~(copies | barred)
-        # Where rows are alike by chance, the record would claim every later row too.
+        # If many rows are equal by chance, recording them would mark future rows as trained on.
         if self.copies.by_chance.mean() < 0.1 and self.drawn.rows <= MAX_SOURCE_ROWS:
             record.add(row_keys(keys, self.target.identifying)[admitted])
         return admitted

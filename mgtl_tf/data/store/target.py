@@ -105,7 +105,7 @@ class Target:
         columns, chunks = [*self.cleaner.columns, *ignored], self.given[TRAIN][1]
         whole = row_keys.row_keys(keys, row_keys.identifying(columns, chunks, keys))
         features, labels = self.keyed(self.identifying).keys[own], self.labels[own]
-        # Copies of a row go where the one with the least key goes.
+        # All copies of a row get the least key among them, so that they land in one part.
         order = np.lexsort((whole, features))
         least = whole[order][np.searchsorted(features[order], features)]
         by_chance = row_keys.alike_by_chance(features, labels)
