@@ -10,10 +10,12 @@ import pandas as pd
 from mgtl_tf.resolve import for_scoring, resolve
 from mgtl_tf.runs.finished import Run
 from mgtl_tf.runs.folder import RunFolder
+from mgtl_tf.runtime import tidy_logging
 
 __all__ = ["Run", "compare", "load", "train"]
 
 
+@tidy_logging()
 def train(
     source: Any = None,
     target: Any = None,
@@ -77,6 +79,7 @@ def load(run_dir: str | Path, gin_files: Sequence[str] = (), gin_params: Sequenc
     return Run(folder, for_scoring(folder, gin_files, gin_params))
 
 
+@tidy_logging()
 def compare(
     source: Any = None,
     target: Any = None,

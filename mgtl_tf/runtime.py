@@ -76,6 +76,27 @@ def seeded(seed: int) -> Iterator[None]:
             np.random.set_state(before[1])
 
 
+@contextlib.contextmanager
+def tidy_logging() -> Iterator[None]:
+    """Drops two warnings that TensorFlow gives for every export, and that do not apply to ours. It
+    also keeps absl from giving the root logger a handler, which would undo the caller's later
+    `logging.basicConfig`."""
+
+    def applies(record: logging.LogRecord) -> bool:
+        return not any(
+            text in str(record.msg) for text in ("unsaved custom gradi", "Sanitizing to")
+        )
+
+    handler = logging.NullHandler() if logging.root.handlers else logging.StreamHandler()
+    logging.root.addHandler(handler)
+    logging.getLogger("absl").addFilter(applies)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(applies)
+        logging.root.removeHandler(handler)
+
+
 def private_copy(name: str) -> Any:
     """A second instance of a module, whose global state is not the caller's."""
     spec: Any = importlib.util.find_spec(name)

@@ -35,6 +35,7 @@ def process():
         dict(os.environ), tf.config.optimizer.get_experimental_options(), tf.get_logger().level,
         random.getstate(), np.random.get_state()[1].tolist(), tf.compat.v1.get_seed(None),
         gin.config_str(), len(gin.config._REGISTRY), len(gin.config._FILE_READERS),
+        list(logging.root.handlers),
         csv.field_size_limit(), logging.root.manager.disable, optuna.logging.get_verbosity(),
     ]
 
@@ -54,6 +55,7 @@ print([place for place, (a, b) in enumerate(zip(before, process())) if a != b], 
 def test_the_callers_process_is_left_as_it_was():
     finished = python("-c", CALLER)
     assert finished.stdout.strip() == "[] 7", finished.stderr[-2000:]
+    assert "custom gradients" not in finished.stderr
 
 
 def test_help_explains_every_setting_and_keyword():

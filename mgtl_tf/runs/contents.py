@@ -20,7 +20,7 @@ from mgtl_tf.models.state import state
 from mgtl_tf.models.transfer import TransferModel
 from mgtl_tf.runs.folder import RunFolder
 from mgtl_tf.runs.identity import Identity
-from mgtl_tf.runtime import seeded
+from mgtl_tf.runtime import seeded, tidy_logging
 from mgtl_tf.serving.scoring import Scorer
 from mgtl_tf.training.checkpoints import Arrays
 
@@ -92,6 +92,7 @@ class Contents:
             return on_raw_columns(self.preprocessor(), predictor, output)
         return self.wrapped_export()
 
+    @tidy_logging()
     def wrapped_export(self) -> keras.Model:
         """A model whose one layer is the export."""
         layer = ExportLayer(str(self.export().absolute()), call_endpoint="serving_default")

@@ -19,6 +19,7 @@ from mgtl_tf.data.io.tables import Chunk, Table, key
 from mgtl_tf.data.schema.column import Column, Raw
 from mgtl_tf.data.schema.conventions import Conventions
 from mgtl_tf.errors import UserError
+from mgtl_tf.runtime import tidy_logging
 from mgtl_tf.selection import is_kept
 from mgtl_tf.threads import in_batches, map_ahead
 
@@ -117,6 +118,7 @@ def _decoded(values: np.ndarray) -> np.ndarray:
     return np.vectorize(bytes.decode, [object])(values) if values.dtype == object else values
 
 
+@tidy_logging()
 def _load(path: Path) -> Any:
     """TensorFlow takes the weights' path for a pattern, so `shop [v2]` would match nothing."""
     if not glob.has_magic(str(path)) and "\\" not in path.as_posix():
