@@ -7,7 +7,6 @@ import tensorflow as tf
 from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.models.base import Layer
 
-POPULARITY_FROM_IDS = 500  # with fewer, each id has enough rows of its own
 OFF_CURVE = -1.0
 
 
@@ -36,7 +35,7 @@ class Curves(Layer):
                 by_rows = (np.cumsum(counts[1:]) - counts[1:] / 2) / max(counts[1:].sum(), 1)
                 mixed = by_rows + np.linspace(0, 1, len(by_rows))
                 along = np.r_[0.5, (mixed - mixed[0]) / max(np.ptp(mixed), 1e-9)]
-            elif layout.slots[field] == 1 and layout.sizes[field] >= POPULARITY_FROM_IDS:
+            elif layout.is_large[field]:
                 along = np.log(np.maximum(counts, 1)) / np.log(counts.max() + 2)
             else:
                 continue

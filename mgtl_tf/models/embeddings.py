@@ -26,9 +26,14 @@ class FieldEmbeddings(Embeddings):
 
     `knots` adds a curve to each field: see `Curves`. `l2` adds ½ · l2 · ‖table‖² to an epoch's
     summed loss, through `losses`. Both go by the ids' counts, so call `adapt` first.
+
+    `id_dropout` is the share of a large category's ids that training replaces by an unseen one, so
+    that the model learns what to predict for a new item or user.
     """
 
-    def __init__(self, layout: Layout, width: int, knots: int = 0, l2: float = 0.0) -> None:
+    def __init__(
+        self, layout: Layout, width: int, knots: int = 0, l2: float = 0.0, id_dropout: float = 0.0
+    ) -> None:
         super().__init__()
         self.layout, self.width, self.l2 = layout, width, l2
         spread = 0.6 / width**0.5  # at width 128, what Keras starts with
@@ -36,6 +41,8 @@ class FieldEmbeddings(Embeddings):
         self.table = self.add_weight((layout.table_size, width), initializer, name="table")
         self.counts = self.add_weight((layout.table_size,), "zeros", trainable=False)
         self.curves = Curves(layout, width, knots) if knots else None
+        self.id_dropout = id_dropout * layout.is_large[layout.field_of_slot]  # by slot
+        self.seeds = keras.random.SeedGenerator() if self.id_dropout.any() else None
         self._final: tf.Variable | None = None
 
     def adapt(self, id_counts: np.ndarray) -> None:
@@ -69,6 +76,9 @@ class FieldEmbeddings(Embeddings):
     def pool(self, ids: tf.Tensor, fields: np.ndarray, training: bool) -> tf.Tensor:
         """The vectors of these fields alone."""
         layout, rows = self.layout, tf.shape(ids)[0]
+        if training and self.seeds:
+            is_dropped = keras.random.uniform(tf.shape(ids), seed=self.seeds) < self.id_dropout
+            ids = tf.where(is_dropped, layout.unseen, ids)
         slots = np.flatnonzero(np.isin(layout.field_of_slot, np.setdiff1d(fields, layout.vectors)))
         flat = tf.reshape(
             ids if len(slots) == ids.shape[1] else tf.gather(ids, slots, axis=1), [-1]

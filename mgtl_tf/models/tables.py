@@ -35,7 +35,7 @@ class CtrTower(TransferModel):
         domains: how many heads. The first is the target's.
         common_head: whether each head corrects a common one.
         dropout: the share of the first layer's units that training drops.
-        knots, l2: see `FieldEmbeddings`. Call `adapt` if you use them.
+        knots, l2, id_dropout: see `FieldEmbeddings`. The first two need `adapt`.
         backbone: a layer from [rows, fields, width] to features, in place of the shared layers.
         fold: whether to use the twins in `fast/folding.py`, which suit wide embeddings.
     """
@@ -52,12 +52,14 @@ class CtrTower(TransferModel):
         dropout: float = 0.0,
         knots: int = 0,
         l2: float = 0.0,
+        id_dropout: float = 0.0,
         backbone: keras.Layer | None = None,
         fold: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.embeddings = (FoldedEmbeddings if fold else FieldEmbeddings)(layout, width, knots, l2)
+        embeddings = FoldedEmbeddings if fold else FieldEmbeddings
+        self.embeddings = embeddings(layout, width, knots, l2, id_dropout)
         if backbone is None:
             self.backbone = Tower(layout, width, shared_layers, dropout, fold)
         else:

@@ -31,6 +31,7 @@ class Objective(LabelReader):
     score_metric: ClassVar[Metric]  # is shown beside it, and is better when higher
     headline: ClassVar[Metric]  # ranks methods, and answers whether the source helped
     calibration_axes: ClassVar[tuple[str, str]]
+    id_dropout: ClassVar[float] = 0.0  # the default of `Rec.id_dropout`
     classes: Sequence[str] = ()  # their names, if the outputs are named after them
 
     @classmethod

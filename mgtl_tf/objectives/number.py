@@ -38,6 +38,7 @@ class Number(Objective):
     metrics = RMSE, MAE, R2
     loss_metric = headline = RMSE
     score_metric = R2
+    id_dropout = 0.2
     calibration_axes = "mean prediction", "mean label"
 
     @classmethod

@@ -41,6 +41,8 @@ class Rec(Task):
         selector_width: of the selector's own embeddings.
         selector_layers: the units of its layers. With none, its score is a sum over the columns.
         selector_l2: the penalty on its embeddings, so that it judges groups and not single rows.
+        id_dropout: the share of a large category's ids that training replaces by an unseen one.
+            None is 0.2 for a number, whose squared error punishes a wild guess, and otherwise 0.
         encoder: a function that makes a Keras layer from [rows, fields, width] to
             [rows, features]. That layer replaces `shared_layers` and `dropout`.
     """
@@ -58,6 +60,7 @@ class Rec(Task):
     selector_width: Count
     selector_layers: Sequence[Count]
     selector_l2: Strength = 0.0
+    id_dropout: Rate | None = None
     encoder: Callable[[], keras.Layer] | None = None
 
     name = "rec"
@@ -90,6 +93,7 @@ class Rec(Task):
         layout = data.preprocessor.layout
         hidden = _domain_fields(data) if self.hide_giveaways else []
         fold = self.encoder is None and folding_pays(layout, self.width)
+        id_dropout = data.objective.id_dropout if self.id_dropout is None else self.id_dropout
 
         def model() -> TransferModel:
             tower = CtrTower(
@@ -103,6 +107,7 @@ class Rec(Task):
                 dropout=self.dropout,
                 knots=self.knots,
                 l2=self.l2,
+                id_dropout=id_dropout,
                 backbone=self.encoder() if self.encoder else None,
                 fold=fold,
             )

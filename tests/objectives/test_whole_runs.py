@@ -108,3 +108,20 @@ def test_three_classes_of_sentence_pairs_with_numbers_for_names():
     np.testing.assert_allclose(
         run.model(sentences)["probability_2"], scored.probability_2, atol=1e-5
     )
+
+
+def test_a_number_is_predicted_for_items_that_training_lacks():
+    def sales(rows, seed, first_item):
+        item = first_item + np.random.default_rng(seed).integers(600, size=rows)
+        size, own = item % 5, np.random.default_rng(9).normal(size=1200)[item]
+        return pd.DataFrame(
+            {"item_id": item, "size": size, "label": size + own, "row": np.arange(rows) % 97}
+        )
+
+    def r2(params):
+        tables = {"source": sales(6000, 0, 0), "target": sales(500, 1, 0)}
+        tables |= {"validation": sales(300, 2, 0), "test": sales(1000, 3, 600)}
+        fitted = fit("shared", ["Recipe.max_steps=300", *params], **tables, objective="number")
+        return fitted.grades()["test"]["r2"]
+
+    assert r2([]) > max(r2(["Rec.id_dropout=0.0"]), 0.55)

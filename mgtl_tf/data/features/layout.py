@@ -10,6 +10,7 @@ import tensorflow as tf
 
 # A vector's number is one of 255 levels, which span 4 standard deviations to either side.
 MIDDLE_LEVEL, LEVELS_PER_DEVIATION = 128, 32
+LARGE_FROM_IDS = 500  # in a smaller category, each id has enough rows of its own
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,17 @@ class Layout:
     @cached_property
     def field_of_slot(self) -> np.ndarray:
         return np.repeat(np.arange(len(self), dtype=np.int32), self.slots)
+
+    @cached_property
+    def is_large(self) -> np.ndarray:
+        """For each field, whether it holds one id out of many, as a user's or an item's does."""
+        is_category = (np.array(self.slots) == 1) & ~np.array(self.ordered, bool)
+        return is_category & (np.array(self.sizes) >= LARGE_FROM_IDS)
+
+    @cached_property
+    def unseen(self) -> np.ndarray:
+        """For each slot, an id that stands for a value that training lacks."""
+        return (self.offsets + 1)[self.field_of_slot]
 
     def join(self, ids: Any) -> tf.Tensor:
         """Rows [rows, slots] of each field's own ids, from 0 and padded with -1 → the table's."""

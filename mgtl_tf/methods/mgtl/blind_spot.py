@@ -27,7 +27,7 @@ class BlindSpot(Layer):
             )
         is_single = np.array(layout.slots)[layout.field_of_slot] == 1
         self.choices = np.eye(len(is_single), dtype=np.float32)[is_single]
-        self.stand_in = (layout.offsets + 1)[layout.field_of_slot]  # "unseen", or the first bucket
+        self.stand_in = layout.unseen  # for a number, its first bucket
         self.hidden = self.add_weight((len(is_single),), "zeros", trainable=False)
 
     def call(self, ids: tf.Tensor) -> tf.Tensor:

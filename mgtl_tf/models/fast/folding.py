@@ -35,8 +35,10 @@ class FoldedEmbeddings(FieldEmbeddings):
     """ids → a dict. `pooled` is [rows, pooled fields, width]. `grid` [folded fields, ids, width]
     holds the vectors that the batch uses, and `places` [rows, folded fields] points into it."""
 
-    def __init__(self, layout: Layout, width: int, knots: int = 0, l2: float = 0.0) -> None:
-        super().__init__(layout, width, knots, l2)
+    def __init__(
+        self, layout: Layout, width: int, knots: int = 0, l2: float = 0.0, id_dropout: float = 0.0
+    ) -> None:
+        super().__init__(layout, width, knots, l2, id_dropout)
         self.pooled, self.folded = arrangement(layout)
         # Each folded field has `_most` places in the grid, and an id's is `_shifts` away.
         self._most = int(np.take(layout.sizes, self.folded).max())
