@@ -22,6 +22,8 @@ def train(
     *,
     validation: Any = None,
     test: Any = None,
+    domain: str | None = None,
+    target_domain: str | int | float | None = None,
     label: str | None = None,
     objective: str | None = None,
     word_vectors: str | Path | None = None,
@@ -43,6 +45,8 @@ def train(
         target: the small table that the model is for.
         validation: target rows that stop training and calibrate. By default 10% of `target`.
         test: target rows that grade the model. By default 10% of `target`.
+        domain: a column of `source`, each of whose values is a source of its own.
+        target_domain: the value of that column whose rows are the target, in place of `target`.
         label: the label's column. By default "label".
         objective: what the label is: "binary", the default, "classes" or "number".
         word_vectors: for sentence pairs, a GloVe or word2vec text file.
@@ -63,6 +67,7 @@ def train(
     tables = {"source": source, "target": target, "validation": validation, "test": test}
     places = {"word_vectors": word_vectors, "run_dir": run_dir, "warm_start": warm_start}
     flags: dict[str, Any] = tables | places | {"label": label, "objective": objective, "seed": seed}
+    flags |= {"domain": domain, "target_domain": target_domain}
     folder = training.train(resolve(gin_files, gin_params, encoder=encoder, **flags), quiet)
     return load(folder.path) if folder else None
 
@@ -73,7 +78,7 @@ def load(run_dir: str | Path, gin_files: Sequence[str] = (), gin_params: Sequenc
     Args:
         run_dir: the run's folder.
         gin_files: `Csv`, `Files` or `Columns` settings, for files that are unlike training's.
-        gin_params: the same, as single bindings.
+        gin_params: the same, as single bindings. `Game.threshold` sets the threshold of `select`.
     """
     folder = RunFolder.finished(run_dir)
     return Run(folder, for_scoring(folder, gin_files, gin_params))
@@ -99,7 +104,8 @@ def compare(
         seeds: how many, counting up from `seed`.
         gin_files: as in `train`.
         gin_params: as in `train`.
-        flags: `validation`, `test`, `label`, `objective`, `word_vectors`, `run_dir` and `seed`.
+        flags: `validation`, `test`, `domain`, `target_domain`, `label`, `objective`,
+            `word_vectors`, `run_dir` and `seed`.
     """
     from mgtl_tf.runs import comparison
 

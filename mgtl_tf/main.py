@@ -1,8 +1,9 @@
 """Selective transfer learning from a large source to a small target.
 
 python -m mgtl_tf.main --gin_file=gin/rec.gin [--source=… --target=… --label=… --run_dir=…]
+python -m mgtl_tf.main --gin_file=gin/rec.gin --source=log.csv --domain=country --target_domain=DE
 python -m mgtl_tf.main predict --run_dir=… --input=… --output=…
-python -m mgtl_tf.main select  --run_dir=… --input=… --output=…
+python -m mgtl_tf.main select  --run_dir=… --input=… --output=… [--kept_only] [--share=0.2]
 python -m mgtl_tf.main compare --gin_file=gin/rec.gin … --methods=mgtl,shared --seeds=5
 python -m mgtl_tf.main check_gpu
 """
@@ -27,6 +28,8 @@ flags.DEFINE_multi_string("source", None, "A file, glob or folder; repeat for mo
 flags.DEFINE_string("target", None, "The target's rows.")
 flags.DEFINE_string("validation", None, "Target rows for validation. Default: 10% of --target.")
 flags.DEFINE_string("test", None, "Target rows for testing. Default: 10% of --target.")
+flags.DEFINE_string("domain", None, "A column of --source. Each of its values is a source.")
+flags.DEFINE_string("target_domain", None, "The value of that column whose rows are the target.")
 flags.DEFINE_string("label", None, "The label's column. Default: label.")
 flags.DEFINE_string(
     "objective", None, "What the label is: binary (the default), classes or number."
@@ -38,18 +41,20 @@ flags.DEFINE_integer("seed", None, "The random seed. Default: 0.")
 flags.DEFINE_string("input", None, "predict, select: the rows to score.")
 flags.DEFINE_string("output", None, "predict, select: a .parquet or .csv file to write.")
 flags.DEFINE_integer("source_number", None, "select: which of several sources --input is from.")
+flags.DEFINE_bool("kept_only", False, "select: write the kept rows alone, with no new column.")
+flags.DEFINE_float("share", None, "select: write a sample of this share that trains well.")
 flags.DEFINE_list("methods", "mgtl,target_only,shared,fine_tune", "compare: which methods.")
 flags.DEFINE_integer("seeds", 3, "compare: how many seeds.", lower_bound=1)
 
 # Matched as text, because TensorFlow and Arrow wrap these in exceptions of their own.
 FULL_DISK = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
-TABLE_FLAGS = ("source", "target", "validation", "test")
+TABLE_FLAGS = ("source", "target", "validation", "test", "domain", "target_domain")
 DATA_FLAGS = (*TABLE_FLAGS, "label", "objective", "word_vectors", "run_dir", "seed")
 OWN_FLAGS = {
     "train": (*DATA_FLAGS, "warm_start"),
     "compare": (*DATA_FLAGS, "methods", "seeds"),
     "predict": ("run_dir", "input", "output"),
-    "select": ("run_dir", "input", "output", "source_number"),
+    "select": ("run_dir", "input", "output", "source_number", "kept_only", "share"),
     "check_gpu": (),
 }
 
@@ -84,7 +89,13 @@ def run_command(arguments: Sequence[str]) -> None:
             if command == "predict":
                 written = run.predict(FLAGS.input, FLAGS.output)
             else:
-                written = run.select(FLAGS.input, FLAGS.output, FLAGS.source_number)
+                written = run.select(
+                    FLAGS.input,
+                    FLAGS.output,
+                    FLAGS.source_number,
+                    kept_only=FLAGS.kept_only,
+                    share=FLAGS.share,
+                )
         for warning in caught:
             print(f"Warning: {warning.message}", file=sys.stderr)
         print(f"Wrote {written:,} rows to {FLAGS.output}")

@@ -11,6 +11,7 @@ from mgtl_tf.data.io.delimited import Csv
 from mgtl_tf.data.io.files import Files
 from mgtl_tf.data.io.inputs import ROLES, Given, Reading
 from mgtl_tf.data.schema.inference import Columns
+from mgtl_tf.data.schema.labels import Labels
 from mgtl_tf.errors import UserError
 from mgtl_tf.paths import local_path
 from mgtl_tf.runs import migrations
@@ -27,12 +28,14 @@ PLACES = {role: f"inputs.{role}" for role in ROLES} | {
     "warm_start": "Settings.warm_start",
 }
 FLAGS = PLACES | {
+    "domain": "inputs.domain",
+    "target_domain": "inputs.target_domain",
     "label": "Labels.column",
     "objective": "Settings.objective",
     "seed": "Settings.seed",
 }
 SCOPES = {role: ["source"] if role == "source" else ["target", role] for role in ROLES}
-FOR_SCORING = {"Csv": Csv, "Files": Files, "Columns": Columns, "inputs": Given}
+FOR_SCORING = {"Csv": Csv, "Files": Files, "Columns": Columns, "Labels": Labels, "inputs": Given}
 
 
 def resolve(
@@ -111,7 +114,9 @@ def for_scoring(folder: RunFolder, files: Sequence[str], params: Sequence[str]) 
     return Scoring(
         {role: Reading(changed("Files", role, csv=csv), csv) for role, csv in csvs.items()},
         {role: changed("Columns", role)() for role in csvs},
+        changed("Labels", "source")(),
         [Path(one).expanduser() for one in paths if isinstance(one, str)],
+        overrides.arguments("Game").get("threshold") if files or params else None,
     )
 
 
@@ -143,8 +148,9 @@ def _bind(
         else:
             bindings.parse_file(file)
     # Another table replaces the file's, along with what the file said about it.
-    if "target" in flags and bindings.bound("inputs.target") is not None:
-        for name in ("validation", "test", "target_filter"):
+    ways = "target", "target_domain"
+    if flags.keys() & ways and any(bindings.bound(f"inputs.{way}") is not None for way in ways):
+        for name in (*ways, "validation", "test", "target_filter"):
             bindings.bind(f"inputs.{name}", None)
     if "source" in flags and bindings.bound("inputs.source") is not None:
         bindings.bind("inputs.source_filter", None)

@@ -59,6 +59,14 @@ def clicks(rows, seed, shift=0.0, invert=False):
     )
 
 
+def with_partners(rows):
+    """Adds a column `Partner`. The labels of two of its five values are shuffled."""
+    rng = np.random.default_rng(7)
+    partner = rng.choice(["AdNet", "Bargains", "Catalog", "Direct", "Email"], len(rows))
+    label = rows.label.where(partner > "C", rng.permutation(rows.label))
+    return rows.assign(label=label, Partner=partner)
+
+
 def shop_rows(rows, seed):
     """`clicks`, plus a list, a timestamp, missing cells and names that TensorFlow dislikes."""
     rng, frame = np.random.default_rng(seed), clicks(rows, seed)

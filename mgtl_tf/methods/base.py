@@ -4,9 +4,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.data.store.dataset import Data
@@ -19,6 +20,10 @@ from mgtl_tf.models.predictors import Predictor
 from mgtl_tf.models.state import State, state
 from mgtl_tf.models.transfer import Networks, TransferModel
 from mgtl_tf.selection import is_kept
+from mgtl_tf.threads import in_batches
+
+if TYPE_CHECKING:
+    from mgtl_tf.audit.findings import Findings
 
 Logs = dict[str, tf.Tensor]
 Score = Callable[[tf.Tensor], tf.Tensor]  # of ids [rows, slots]
@@ -125,6 +130,7 @@ class Method(ABC):
     needs_binary_labels = False
     threshold = 0.0  # a source row is kept if its score is above this
     bound: float | None = None  # if rows are weighted: the weight of a row whose score is 1
+    findings: "Findings | None" = None  # if it audits the source
 
     def __init__(self, setup: Setup) -> None:
         self.networks, self.data, self.recipe = setup
@@ -145,9 +151,15 @@ class Method(ABC):
     @abstractmethod
     def train(self, fit: Fit) -> None: ...
 
-    def source_score(self, ids: tf.Tensor, domain: tf.Tensor | int = 1) -> tf.Tensor:
-        """How much each source row is wanted, for methods that judge rows. `select` writes it."""
+    def source_score(self, rows: Rows) -> tf.Tensor:
+        """How much each source row is wanted, for methods that judge rows. `select` writes it, so
+        it may read neither labels nor weights."""
         raise NotImplementedError
+
+    def source_scores(self, rows: Rows) -> np.ndarray:
+        """The same for arrays of any length."""
+        places = np.arange(len(rows.ids))
+        return in_batches(lambda at: self.source_score(rows.take(at)), places, 8192, threads=0)
 
     @property
     def scores_source(self) -> bool:

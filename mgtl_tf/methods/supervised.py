@@ -11,7 +11,6 @@ import tensorflow as tf
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Batch, Logs, Method, Phase, for_each
 from mgtl_tf.models.transfer import TransferModel
-from mgtl_tf.threads import in_batches
 
 COUNTED_ROWS = 100_000
 
@@ -74,7 +73,7 @@ def on_selected(method: Method, name: str, keep_rate: float) -> Phase:
     """Trains the model on the target and on the source rows that the method keeps."""
 
     def rows(batch: Batch) -> Rows:
-        kept = method.keep(method.source_score(batch.source.ids, batch.source.domain))
+        kept = method.keep(method.source_score(batch.source))
         return Rows.join([batch.source.where(kept), batch.target])
 
     phase = supervised(method, name, rows=rows)
@@ -92,14 +91,8 @@ class Restart:
         method, source = self.method, self.method.data.source
         for variable, value in zip(method.model.variables, self.start, strict=True):
             variable.assign(value)
-        ids, _, _, domain = source.sample(COUNTED_ROWS)
-        scores = in_batches(
-            lambda at: method.source_score(ids[at], domain[at]),
-            np.arange(len(ids)),
-            8192,
-            threads=0,
-        )
-        kept, size = method.keep(scores), len(source.id_counts)
+        rows, size = source.sample(COUNTED_ROWS), len(source.id_counts)
+        ids, kept = rows.ids, method.keep(method.source_scores(rows))
         seen, used = (np.bincount(part.ravel(), minlength=size) for part in (ids, ids[kept]))
         share = np.where(seen > 0, used / np.maximum(seen, 1), kept.mean())
         method.model.embeddings.set_counts(method.data.target.id_counts + source.id_counts * share)

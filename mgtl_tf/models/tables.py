@@ -100,7 +100,7 @@ class Discriminator(Model):
 class Selector(RowSelector):
     """ids [rows, slots] → the logit [rows, 1] of keeping each row.
 
-    It is a discriminator's network on embeddings of its own. Their `l2` needs `embeddings.adapt`.
+    It is a discriminator's network on embeddings of its own.
     """
 
     def __init__(
@@ -108,13 +108,12 @@ class Selector(RowSelector):
         layout: Layout,
         width: int = 4,
         layers: Sequence[int] = (),
-        l2: float = 0.0,
         sources: int = 1,
         fold: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(sources, **kwargs)
-        self.embeddings = (FoldedEmbeddings if fold else FieldEmbeddings)(layout, width, l2=l2)
+        self.embeddings = (FoldedEmbeddings if fold else FieldEmbeddings)(layout, width)
         self.network = Discriminator(layout, width, layers, fold=fold)
         if not layers:
             # Every row starts with the same score, so that chance drops none.

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema.inference import Columns
-from mgtl_tf.data.schema.labels import LabelReader, Labels
+from mgtl_tf.data.schema.labels import LabelReader, Labels, halves
 from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.errors import UserError
@@ -57,9 +57,18 @@ class Objective(LabelReader):
     def expected(self, outputs: tf.Tensor) -> tf.Tensor:
         """The mean of `observed` that these outputs predict."""
 
-    @abstractmethod
-    def variance(self, expected: tf.Tensor) -> tf.Tensor:
-        """The total variance that `observed` would have over a batch that followed `expected`."""
+    def events(self, rows: Rows) -> np.ndarray:
+        """The labels as answers [rows, questions] to a few yes-or-no questions. The audit of the
+        source needs no more, and no outlier can sway it. By default: is the label high?"""
+        events = np.zeros((len(rows.label), 1))
+        for domain in np.unique(rows.domain):  # each may have its own unit
+            events[rows.domain == domain, 0] = halves(rows.label[rows.domain == domain])
+        return events
+
+    @property
+    def event_names(self) -> Sequence[str]:
+        """What a label is, if the answer to each question is yes."""
+        return ["above the median"]
 
     @abstractmethod
     def row_losses(self, observed: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor: ...

@@ -96,10 +96,6 @@ class Binary(Categorical):
     def expected(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.sigmoid(outputs)
 
-    def variance(self, expected: tf.Tensor) -> tf.Tensor:
-        rate = tf.reduce_mean(expected)
-        return rate * (1 - rate)
-
     def row_losses(self, observed: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         return tf.squeeze(tf.nn.softplus(outputs) - observed * outputs, -1)
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -10,10 +11,12 @@ import numpy as np
 from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema.column import Arbiter
 from mgtl_tf.data.schema.labels import DROPPED, Labels, normal
-from mgtl_tf.data.store.rows import Rows
+from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.objectives import metrics
 from mgtl_tf.objectives.base import Objective
 from mgtl_tf.objectives.metrics import ACCURACY, AUC, LOG_LOSS, Estimate, Metric
+
+MAX_QUESTIONS = 3
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,18 @@ class Categorical(Objective):
 
     def varies(self, totals: np.ndarray) -> bool:
         return bool(np.count_nonzero(totals) > 1)
+
+    def events(self, rows: Rows) -> np.ndarray:
+        return (rows.label[:, None] == self._asked).astype(float)
+
+    @property
+    def event_names(self) -> Sequence[str]:
+        return [repr(self.classes[one]) if self.classes else "positive" for one in self._asked]
+
+    @property
+    def _asked(self) -> list[int]:
+        """The target's commonest classes. Of two, one says it all."""
+        return np.argsort(-self.rates[TARGET])[:MAX_QUESTIONS].tolist() if self.outputs > 2 else [1]
 
     def estimate(self, metric: Metric, rows: Rows, outputs: np.ndarray) -> Estimate:
         if metric is AUC:

@@ -95,9 +95,6 @@ class Classes(Categorical):
     def expected(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.nn.softmax(outputs)
 
-    def variance(self, expected: tf.Tensor) -> tf.Tensor:
-        return 1 - tf.reduce_sum(tf.square(tf.reduce_mean(expected, 0)))
-
     def row_losses(self, observed: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         return -tf.reduce_sum(tf.nn.log_softmax(outputs) * observed, -1)
 

@@ -90,9 +90,6 @@ class Number(Objective):
     def expected(self, outputs: tf.Tensor) -> tf.Tensor:
         return outputs
 
-    def variance(self, expected: tf.Tensor) -> tf.Tensor:
-        return tf.maximum(tf.math.reduce_variance(expected), 1.0)
-
     def row_losses(self, observed: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         return tf.squeeze(tf.square(outputs - observed), -1) / 2
 

@@ -51,6 +51,7 @@ class Report:
         test, objective = self.data.test, self.data.objective
         outputs = [model.test_outputs for model in models]
         points = [objective.calibration_points(test, one) for one in outputs]
+        explained = sum(rule["share"] for rule in metrics["rules"])
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("mgtl_tf.report", "."),
             autoescape=True,
@@ -61,6 +62,7 @@ class Report:
             data=self.data,
             metrics=metrics,
             models=models,
+            sources=by_source(metrics),
             objective=objective,
             gaps={m.name: objective.difference(m, test, *outputs) for m in objective.metrics}
             if len(models) == 2
@@ -69,7 +71,7 @@ class Report:
             groups=self._by_group(outputs),
             learning=figures.as_uri(figures.learning(objective, models)),
             calibration=figures.as_uri(figures.calibration(objective, test, models)),
-            **self._selection(models[0]),
+            **self._selection(models[0], 1 - metrics["keep_rate"] - explained > 0.01),
         )
         write_text(path, page)
 
@@ -90,13 +92,13 @@ class Report:
             ],
         }
 
-    def _selection(self, model: Evidence) -> dict[str, Any]:
+    def _selection(self, model: Evidence, is_unexplained: bool) -> dict[str, Any]:
         data, ids, scores = self.data, self.data.example_rows.ids, model.source_scores
         groups, selection = {"source": ids, "target": data.target.sample(EXAMPLE_ROWS).ids}, None
         if scores is not None:
             kept, order = is_kept(scores, model.threshold), np.argsort(scores, kind="stable")
             groups |= {"kept": ids[kept], "dropped": ids[~kept]}
-            values = evidence.telling_values(data.preprocessor, ids, kept)
+            values = evidence.telling_values(data.preprocessor, ids, kept) * is_unexplained
             selection = {
                 "histogram": figures.as_uri(figures.scores(scores, model.threshold)),
                 "most_dropped": [value for value in values[:SHOWN] if value.surprise < -3],
@@ -129,6 +131,14 @@ class Report:
                 break
             place -= len(chunk)
         return cells
+
+
+def by_source(metrics: Mapping[str, Any]) -> list[tuple[str, float, str | None]]:
+    """Each source's name, keep rate and verdict, if there is more to say than for the whole."""
+    names, rates = metrics["sources"], metrics.get("keep_rate_by_source")
+    if not rates or len(names) == 1 and not metrics["domain"]:
+        return []
+    return list(zip(names, rates, metrics["verdict_by_source"] or [None] * len(names), strict=True))
 
 
 def figure(value: float, sign: str = "") -> str:

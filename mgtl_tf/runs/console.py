@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from mgtl_tf.data.io.inputs import Inputs
 from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.objectives import OBJECTIVES
-from mgtl_tf.report.page import figure
+from mgtl_tf.report.page import by_source, figure
 from mgtl_tf.runs.contents import Contents
 
 
 def describe(inputs: Inputs, data: Data) -> Iterator[str]:
-    names, totals = ", ".join(data.source_names), data.label_totals
+    names, totals = ", ".join(table.name for table in inputs.sources), data.label_totals
+    names += f", as {len(data.source_names)} by {inputs.domain}" * bool(inputs.domain)
     source = data.objective.describe(totals[1:].sum(0))
     target = data.objective.describe(totals[0]) if data.target.weight else "no labels"
     yield f"Source: {len(data.source):,} rows, {source}, from {names}"
@@ -24,7 +25,7 @@ def describe(inputs: Inputs, data: Data) -> Iterator[str]:
     by_kind: dict[str, list[str]] = defaultdict(list)
     for column in data.preprocessor.columns:
         by_kind[column.kind].append(column.name)
-    by_kind["unused, as the target lacks them"] = list(data.source_only)
+    by_kind["not for the model, as the target lacks them"] = list(data.source_only)
     by_kind["missing in a source"] = list(data.target_only)
     yield from (f"  {kind}: {', '.join(names)}" for kind, names in by_kind.items() if names)
     yield from (f"Note: {note}" for note in data.notes)
@@ -42,6 +43,10 @@ def summary(contents: Contents) -> Iterator[str]:
         yield f"{name:{width}}  {'  '.join(cells)}"
     speed = math.floor(metrics["rows_per_second"])
     yield f"Kept {metrics['keep_rate']:.0%} of the source; trained at {speed:,} rows/s."
+    for rule in metrics["rules"]:
+        yield f"  Dropped: {rule['text']}.\n    {rule['evidence']}"
+    for name, rate, verdict in by_source(metrics):
+        yield f"  {name}: {rate:.0%} kept" + f"; it {verdict}" * bool(verdict)
     if metrics["diverged"]:
         yield f"{metrics['diverged']} The best model until then is kept."
     if metrics["fell_back_to_target_only"]:

@@ -2,8 +2,8 @@
 
 import fnmatch
 import warnings
-from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,11 +17,14 @@ from mgtl_tf.data.io.sql import Filtered
 from mgtl_tf.data.io.tables import Table, key
 from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.inference import Columns
+from mgtl_tf.data.schema.labels import Labels
 from mgtl_tf.errors import DataWarning, UserError
 from mgtl_tf.paths import local_path
 from mgtl_tf.runs import migrations
 from mgtl_tf.runs.folder import RunFolder
 from mgtl_tf.serving import output as outputs
+from mgtl_tf.serving import sampling
+from mgtl_tf.serving.scoring import Scored
 
 
 class Scoring(NamedTuple):
@@ -29,7 +32,9 @@ class Scoring(NamedTuple):
 
     readings: Mapping[str, Reading]
     columns: Mapping[str, Columns]
+    labels: Labels
     training_paths: Sequence[Path]  # which no output may replace
+    threshold: float | None  # of `select`, if not the run's own
 
 
 class Run:
@@ -74,29 +79,66 @@ class Run:
 
         A column that is wholly unlike training's is named in a `DataWarning`.
         """
-        return self._score(self.export_dir, rows, "target", output)
+        return self._score(self.export_dir, rows, "target", output, lambda score, _: score())
 
     def select(
-        self, rows: Any, output: str | Path | None = None, source_number: int | None = None
+        self,
+        rows: Any,
+        output: str | Path | None = None,
+        source_number: int | None = None,
+        *,
+        kept_only: bool = False,
+        share: float | None = None,
     ) -> Any:
         """The same, with `keep_probability` and `kept`.
 
-        If the run had several sources and `rows` is not the path of one, `source_number` (from 1)
-        says which it comes from.
+        Args:
+            rows: source rows, with any column of the source's own that a rule names.
+            output: a .parquet or .csv file to write.
+            source_number: which of several sources the rows are from, counted from 1. It is not
+                needed if `rows` is that source's path.
+            kept_only: whether to give only the kept rows, with no new column.
+            share: gives this share of the rows, with no new column: a sample of the kept ones in
+                which each value of each column has the labels that it has in them all.
         """
+        if share is not None and not 0 < share <= 1:
+            raise UserError(f"--share is {share}. It has to be above 0 and at most 1, such as 0.2.")
+        export, is_number = (
+            self._selector(rows, source_number),
+            self.metrics["objective"] == "number",
+        )
+        if self._scoring.threshold is not None:
+            self._scorer(export).threshold = self._scoring.threshold
+
+        def choose(score: Callable[[], Iterator[Scored]], notes: list[str]) -> Iterable[Scored]:
+            if share:
+                strata = partial(sampling.label_strata, self._scoring.labels, is_number)
+                return sampling.sample(score, share, kept_only, strata, notes)
+            return (one.where(one.added["kept"]) for one in score()) if kept_only else score()
+
+        return self._score(export, rows, "source", output, choose)
+
+    def _selector(self, rows: Any, number: int | None) -> Path:
         if not self._folder.selectors.exists():
             method = self.metrics["method"]
             raise UserError(f"{self.path} was trained with {method}, which scores no source rows.")
+        if domain := self.metrics["domain"]:
+            if number is not None:
+                raise UserError(f"--source_number does not apply: {domain!r} tells a row's source.")
+            return self._folder.selectors / "1"
         sources = self.metrics["sources"]
         name = str(local_path(rows).absolute()) if isinstance(rows, str | Path) else None
-        if source_number is None and (len(sources) == 1 or name in sources):
-            source_number = 1 + (sources.index(name) if name in sources else 0)
-        if source_number not in range(1, len(sources) + 1):
-            listed = "; ".join(f"{number} is {one}" for number, one in enumerate(sources, 1))
+        if number is None and (len(sources) == 1 or name in sources):
+            number = 1 + (sources.index(name) if name in sources else 0)
+        if number not in range(1, len(sources) + 1):
+            listed = "; ".join(f"{place} is {one}" for place, one in enumerate(sources, 1))
             raise UserError(f"Say with --source_number which source the rows are from: {listed}.")
-        return self._score(self._folder.selectors / str(source_number), rows, "source", output)
+        return self._folder.selectors / str(number)
 
-    def _score(self, export: Path, rows: Any, role: str, output: str | Path | None) -> Any:
+    def _score(
+        self, export: Path, rows: Any, role: str, output: str | Path | None, choose: Callable
+    ) -> Any:
+        """`choose` gives the rows for the output, from a function that scores them all."""
         path = None if output is None else local_path(output)
         scorer, settings, notes = self._scorer(export), self._scoring.columns[role], list[str]()
         columns = [settings.applied_to(column) for column in scorer.columns.values()]
@@ -107,11 +149,11 @@ class Run:
         table = self._scoring.readings[role].table(
             _with_index(rows, [c.name for c in columns]), role
         )
-        scored = scorer.score_table(table, columns, notes)
         if path:
             self._check_output(path, table)
+        scored = choose(partial(scorer.score_table, table, columns, notes), notes)
         result = outputs.write(scored, path) if path else outputs.to_frame(scored, rows)
-        for note in notes:
+        for note in dict.fromkeys(notes):
             warnings.warn(note, DataWarning, stacklevel=3)
         return result
 

@@ -18,7 +18,7 @@ from mgtl_tf.report.evidence import Evidence
 from mgtl_tf.runs import migrations
 from mgtl_tf.runtime import seeded
 from mgtl_tf.training.distribution import Distribution
-from mgtl_tf.training.loop import Trainer, compile_score
+from mgtl_tf.training.loop import Trainer
 from mgtl_tf.training.summaries import Summaries
 
 CLEARLY = 1.645  # standard errors: one-sided 95%
@@ -77,17 +77,11 @@ class Fitted:
     def test_outputs(self) -> np.ndarray:
         return self.outputs(self.method.data.test.ids)
 
-    def source_scores(self, ids: np.ndarray, domain: int = 1) -> np.ndarray:
-        return compile_score(partial(self.method.source_score, domain=domain), ids.shape[1])(ids)
-
     @cached_property
     def example_scores(self) -> np.ndarray | None:
         """The score of each of the data's example source rows, if the method gives scores."""
-        if not self.method.scores_source:
-            return None
-        rows = self.method.data.example_rows  # one source after another
-        sources = np.unique(rows.domain).tolist()
-        return np.concatenate([self.source_scores(rows.ids[rows.domain == d], d) for d in sources])
+        method = self.method
+        return method.source_scores(method.data.example_rows) if method.scores_source else None
 
     def grades(self) -> dict[str, dict[str, float]]:
         data = self.method.data

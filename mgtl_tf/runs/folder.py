@@ -14,7 +14,7 @@ from mgtl_tf.paths import local_path
 from mgtl_tf.runs.identity import Identity
 
 FORMAT_VERSION = 3
-SCRATCH_FILES = {"source", "target"}
+SCRATCH_FILES = {"source", "target", "source.context", "target.context"}
 
 
 class RunFolder:

@@ -60,6 +60,7 @@ ADDED = {
     "Recipe.optimizer": "@LazyAdam",
     "Recipe.weight_decay": "0.0",
 }
+REMOVED = r"(?m)^(\w+/)*(Game\.blind_spot|Rec\.selector_l2) = .*$"
 # Format 1's defaults, which its files spell out, and what stands for each today.
 FIRST_DEFAULTS = {
     ("Csv.skip_rows", "0"): "None",
@@ -121,7 +122,7 @@ def result_outputs(stored: Mapping[str, np.ndarray]) -> np.ndarray:
 
 class _Format2(Contents):
     def config_text(self) -> str:
-        text = super().config_text()
+        text = re.sub(REMOVED, "", super().config_text())
         stored = dict(re.findall(r"(?m)^(\S+) = (.*)$", text))
         return text + "".join(f"\n{k} = {v}" for k, v in self.repairs(stored).items())
 
@@ -135,7 +136,8 @@ class _Format2(Contents):
         return _repairs(stored)
 
     def metrics(self) -> dict[str, Any]:
-        return {"objective": "binary", "classes": [], "export": None} | super().metrics()
+        added: dict[str, Any] = {"objective": "binary", "classes": [], "rules": []}
+        return added | dict.fromkeys(["export", "domain", "verdict_by_source"]) | super().metrics()
 
     def scorer(self, export: Path) -> Scorer:
         return _SecondScorer(export)
@@ -239,7 +241,7 @@ def _repairs(stored: Mapping[str, str]) -> dict[str, str]:
     """Bindings that make the `stored` ones mean today what they meant then. Some had no effect,
     and now take effect or are refused."""
     is_paper = stored.get("Game.policy") == "@Published()"
-    idle = {"Game.blind_spot": "False"} if stored.get("Settings.task") == "@Text()" else {}
+    idle: dict[str, str] = {}
     if stored.get("Game.retrain") == "False":
         idle |= {"Game.epochs": "1.0", "Game.max_steps": "300"}
     # The shipped files' number of epochs had a floor of 300 steps, and gave way to `max_steps`.
@@ -273,10 +275,11 @@ def _value(text: str) -> Any:
 
 
 def _old_order(method: Method) -> Iterator[keras.Variable]:
-    """The variables as positional checkpoints list them. Those of `mgtl` may end in one more, for a
-    blind spot that was not in use."""
+    """The variables as positional checkpoints list them. Those of `mgtl` have no findings, and may
+    end in a variable that it no longer has."""
     predictor, backbone = method.predictor, method.model.backbone
-    parts = [*predictor.layers, predictor, *tf.nest.flatten(list(method.parts.values()))]
+    tracked = [part for part in method.parts.values() if part is not method.findings]
+    parts = [*predictor.layers, predictor, *tf.nest.flatten(tracked)]
     seen = set(
         map(id, backbone.dropout.variables if isinstance(backbone, DecomposableAttention) else ())
     )
@@ -303,9 +306,11 @@ class _Positional(Checkpoint):
             trained = [weight for learner in phase.learners for weight in learner.weights]
             groups["best"] = named("best", trained)
             groups["average"] = named("avg", trained) if "avg" in self.groups else {}
-            slots = zip(phase.optimizer_state.items(), self.groups["slots"].values(), strict=True)
+            # The slots of the findings' weight are the last, and are new.
+            slots = zip(phase.optimizer_state.items(), self.groups["slots"].values(), strict=False)
+            groups["optimizers"] = {k: slot.numpy() for k, slot in phase.optimizer_state.items()}
             # The first release had a second moment for each column of a wide table.
-            groups["optimizers"] = {
+            groups["optimizers"] |= {
                 name: value if value.shape == tuple(slot.shape) else value.mean(1, keepdims=True)
                 for (name, slot), value in slots
             }

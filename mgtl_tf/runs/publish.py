@@ -1,19 +1,19 @@
 """Turns trained models into a run folder's exports, report and metrics."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from mgtl_tf.atomic import publishing, remove, write_json
-from mgtl_tf.data.features.drift import Usual
+from mgtl_tf.data.features.drift import usual_columns
 from mgtl_tf.models.base import precompute
+from mgtl_tf.report import rules
 from mgtl_tf.report.page import Report
 from mgtl_tf.runs.contents import store_model
 from mgtl_tf.runs.fitting import Fitted
 from mgtl_tf.runs.folder import FORMAT_VERSION, RunFolder
+from mgtl_tf.runs.selectors import SelectorExport
 from mgtl_tf.serving.export import export
 
 CHECKED_ROWS = 512
@@ -39,7 +39,9 @@ def publish(
         "diverged": asked.trainer.diverged,
         "export": number,
         "sources": data.source_names,
-        **asked.effort(),
+        "domain": None if data.context.domains is None else data.context.columns[0].name,
+        **(effort := asked.effort()),
+        **_findings(asked, effort.get("keep_rate_by_source", ())),
         **delivered.grades(),
         "models": {one.method.name: one.grades() for one in fitted},
         "notes": data.notes,
@@ -49,6 +51,17 @@ def publish(
     write_json(folder.metrics, metrics)
 
 
+def _findings(fitted: Fitted, keep_rates: Sequence[float]) -> dict[str, Any]:
+    method = fitted.method
+    if method.findings is None:
+        return {"rules": [], "verdict_by_source": None}
+    kept = method.keep(fitted.example_scores)
+    return {
+        "rules": list(rules.rules(method.data, method.findings, kept)),
+        "verdict_by_source": rules.verdicts(method.findings, keep_rates),
+    }
+
+
 def _export(folder: RunFolder, asked: Fitted, delivered: Fitted, number: int) -> None:
     data, method, path = asked.method.data, asked.method, folder.exports / str(number)
     # An attempt that was interrupted may have left some of these, from other weights.
@@ -56,39 +69,17 @@ def _export(folder: RunFolder, asked: Fitted, delivered: Fitted, number: int) ->
         remove(entry)
     assert data.target_chunk
     chunk = data.target_chunk.take(np.arange(min(len(data.target_chunk), CHECKED_ROWS)))
-    ids = data.preprocessor.read(chunk)
-
-    def usual(rows: np.ndarray) -> list[dict[str, Any]]:
-        return [
-            asdict(Usual.of(column, data.preprocessor, rows))
-            for column in data.preprocessor.columns
-        ]
 
     # The checks come first, from the networks as they were trained.
-    predicted = delivered.output_layer(delivered.uncalibrated(ids))
-    domains = range(1, data.domains if method.scores_source else 1)
-    selected = {domain: asked.source_scores(ids, domain) for domain in domains}
-    precompute([delivered.method.predictor, *(method.layers if domains else ())])
+    predicted = delivered.output_layer(delivered.uncalibrated(data.preprocessor.read(chunk)))
+    selectors = SelectorExport.all_of(method, chunk)
+    precompute([delivered.method.predictor, *(method.layers if selectors else ())])
 
     check = chunk, {name: values.numpy() for name, values in predicted.items()}
-    export(
-        path, data.preprocessor, delivered.predictions, {"usual": usual(data.validation.ids)}, check
-    )
-    for domain, scores in selected.items():
-
-        def score(ids: tf.Tensor, domain: int = domain) -> dict[str, tf.Tensor]:
-            return {"keep_probability": method.source_score(ids, domain)}
-
-        about = {
-            "threshold": method.threshold,
-            "bound": method.bound,
-            "optional": data.target_only,
-            "usual": usual(data.example_rows.where(data.example_rows.domain == domain).ids),
-        }
-        check = chunk, {"keep_probability": scores}
-        export(
-            folder.selectors / str(domain), data.preprocessor, score, about, check, for_server=False
-        )
+    about = {"usual": usual_columns(data.preprocessor, data.validation.ids)}
+    export(path, data.preprocessor, delivered.predictions, about, check)
+    for selector in selectors:
+        selector.write(folder.selectors)
     with publishing(folder.model) as draft:
         draft.mkdir()
         store_model(draft, delivered.method, delivered.output_layer)

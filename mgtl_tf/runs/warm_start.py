@@ -4,12 +4,14 @@ import hashlib
 import zipfile
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import keras
 import numpy as np
 
 from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.data.io.inputs import Reading
+from mgtl_tf.data.store.context import MAX_DOMAINS
 from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Method, Setup
@@ -105,6 +107,9 @@ class EarlierRun:
         variables, skipped = learnt_state({"": model}), []
         if not self._has_labels_of(data):
             skipped.append("heads/")
+        if data.context.domains is not None or self.metrics["domain"]:
+            # A log's sources come and go, so their heads start afresh.
+            skipped += [f"heads/own/{n}/" for n in range(1, MAX_DOMAINS + 2)]
         if isinstance(model.backbone, Tower):
             _copy_first_layer(model.backbone.first, stored, old, new, kept)
             skipped.append(FIRST_LAYER)
@@ -136,8 +141,8 @@ def _copy_first_layer(
     that it upsets little."""
     *kernels, bias = (value for name, value in stored.items() if name.startswith(FIRST_LAYER))
     *variables, own_bias = layer.weights
-    before = arrangement(old) if len(kernels) == 2 else [range(len(old))]
-    now = arrangement(new) if isinstance(layer, FoldedDense) else [range(len(new))]
+    before: Any = arrangement(old) if len(kernels) == 2 else [range(len(old))]
+    now: Any = arrangement(new) if isinstance(layer, FoldedDense) else [range(len(new))]
     blocks: dict[int, np.ndarray] = {}
     for fields, kernel in zip(before, kernels, strict=True):
         blocks |= dict(zip(fields, kernel.reshape(len(fields), -1, len(bias)), strict=True))

@@ -31,10 +31,8 @@ def export(
     """`score` maps ids to the outputs, by name. The export appears only if,
     loaded again, it gives the rows in `check` the scores in `check`. Unless it is `for_server`, it
     has only what `Scorer` needs."""
-    layout = preprocessor.layout
-    outputs = list(
-        score(layout.join(np.zeros([1, sum(layout.slots)])))
-    )  # of a row of missing values
+    missing = preprocessor.layout.join(np.zeros([1, sum(preprocessor.layout.slots)]))
+    outputs = list(score(tf.pad(missing, [[0, 0], [0, len(preprocessor.context)]])))
     module, signatures = _module(preprocessor, score)
     signatures = signatures if for_server else {"serving_default": signatures["serving_default"]}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
@@ -65,7 +63,7 @@ def _module(preprocessor: Preprocessor, score: Callable) -> tuple[tf.Module, dic
             dict(zip(names, tf.nest.pack_sequence_as(raw_specs, values), strict=True))
         )
 
-    network = traced(tf.TensorSpec([None, sum(preprocessor.layout.slots)], tf.int32))(score)
+    network = traced(tf.TensorSpec([None, preprocessor.slots], tf.int32))(score)
 
     def scored(raw: Any) -> dict[str, tf.Tensor]:
         return network(encode(*tf.nest.flatten(list(raw)))[0])

@@ -46,17 +46,29 @@ def write(scored: Iterable[Scored], path: Path) -> int:
 def to_frame(scored: Iterable[Scored], given: object) -> pd.DataFrame:
     """A pandas frame that was `given` keeps its own index, columns and dtypes."""
     if isinstance(given, pd.DataFrame):
-        parts = [one.added for one in scored]
-        return given.assign(**{n: np.concatenate([part[n] for part in parts]) for n in parts[0]})
+        parts = [(_new_columns(one), one.wanted) for one in scored]
+        added, wanted = zip(*parts, strict=True)
+        if wanted[0] is not None:
+            return given[np.concatenate(wanted)]
+        return given.assign(**{n: np.concatenate([part[n] for part in added]) for n in added[0]})
     # As floats, long ids beside a missing one would be rounded.
     return pa.concat_tables(_aligned(map(_with_scores, scored))).to_pandas(
         integer_object_nulls=True
     )
 
 
+def _new_columns(scored: Scored) -> dict[str, np.ndarray]:
+    chunk = scored.chunk
+    if taken := [name for name in scored.added if key(name) in chunk.names]:
+        raise UserError(f"{chunk.origin} already has a column {taken[0]!r}. Rename or drop it.")
+    return scored.added
+
+
 def _with_scores(scored: Scored) -> Chunk:
+    if scored.wanted is not None:
+        return scored.chunk.where(scored.wanted)
     table = scored.chunk.table
-    for name, values in scored.added.items():
+    for name, values in _new_columns(scored).items():
         table = table.append_column(name, pa.array(values))
     return Chunk(scored.chunk.origin, table)
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 from mgtl_tf.data.features import forms
 from mgtl_tf.data.features.drift import Usual
 from mgtl_tf.data.features.preprocessor import cut_note
-from mgtl_tf.data.io.tables import Chunk, Table, key
+from mgtl_tf.data.io.tables import Chunk, Table
 from mgtl_tf.data.schema.column import Column, Raw
 from mgtl_tf.data.schema.conventions import Conventions
 from mgtl_tf.errors import UserError
@@ -31,6 +31,12 @@ Scores = dict[str, np.ndarray]  # by output
 class Scored(NamedTuple):
     chunk: Chunk
     added: dict[str, np.ndarray]  # the new columns
+    ids: Any
+    wanted: np.ndarray | None = None  # the rows to write, if not all
+
+    def where(self, wanted: np.ndarray) -> "Scored":
+        """Those rows alone, as they were given."""
+        return self._replace(added={}, wanted=wanted)
 
 
 class Scorer:
@@ -68,7 +74,7 @@ class Scorer:
         def score(chunk: Chunk) -> tuple[Scored, Mapping[str, Any], list[np.ndarray]]:
             ids, cut_rows = self.encode(raw := conventions.read(chunk, self.optional))
             counts = [usual.tally(ids, raw[usual.name]) for usual in self.usual]
-            return Scored(chunk, self._columns(chunk, self.forward(ids))), cut_rows, counts
+            return Scored(chunk, self._columns(self.forward(ids)), ids), cut_rows, counts
 
         for scored, cut_rows, counts in map_ahead(score, table.chunks()):
             cut.update({name: int(rows) for name, rows in cut_rows.items()})
@@ -102,15 +108,13 @@ class Scorer:
         answer = self._model.signatures[signature](**request)
         return {name: values.numpy() for name, values in answer.items()}
 
-    def _columns(self, chunk: Chunk, scores: Scores) -> Scores:
+    def _columns(self, scores: Scores) -> Scores:
         """The scores, and what follows from them if this is a selector."""
         added = {name: _decoded(scores[name]) for name in self.outputs}
         if self.threshold is not None:
             added["kept"] = is_kept(scores["keep_probability"], self.threshold)
         if self.bound:
             added["source_weight"] = scores["keep_probability"] * self.bound
-        if taken := [name for name in added if key(name) in chunk.names]:
-            raise UserError(f"{chunk.origin} already has a column {taken[0]!r}. Rename or drop it.")
         return added
 
 

@@ -40,7 +40,6 @@ class Rec(Task):
         hide_giveaways: whether to hide from it any column that alone tells a row's domain.
         selector_width: of the selector's own embeddings.
         selector_layers: the units of its layers. With none, its score is a sum over the columns.
-        selector_l2: the penalty on its embeddings, so that it judges groups and not single rows.
         id_dropout: the share of a large category's ids that training replaces by an unseen one.
             None is 0.2 for a number, whose squared error punishes a wild guess, and otherwise 0.
         encoder: a function that makes a Keras layer from [rows, fields, width] to
@@ -59,7 +58,6 @@ class Rec(Task):
     hide_giveaways: bool
     selector_width: Count
     selector_layers: Sequence[Count]
-    selector_l2: Strength = 0.0
     id_dropout: Rate | None = None
     encoder: Callable[[], keras.Layer] | None = None
 
@@ -117,10 +115,8 @@ class Rec(Task):
             return Discriminator(layout, self.width, self.discriminator_layers, hidden, fold)
 
         def selector() -> Selector:
-            sizes = self.selector_width, self.selector_layers, self.selector_l2, data.domains - 1
-            network = Selector(layout, *sizes, fold=folding_pays(layout, self.selector_width))
-            network.embeddings.adapt(data.id_counts)
-            return network
+            sizes = self.selector_width, self.selector_layers, data.domains - 1
+            return Selector(layout, *sizes, fold=folding_pays(layout, self.selector_width))
 
         return Networks(model, discriminator, selector)
 

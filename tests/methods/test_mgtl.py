@@ -8,12 +8,11 @@ from sklearn.metrics import roc_auc_score
 from tensorflow.python.framework import kernels
 
 from mgtl_tf import UserError
-from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Batch
 from mgtl_tf.methods.mgtl import rewards
 from mgtl_tf.methods.mgtl.published import PublishedGame
 from mgtl_tf.training.batches import episode_batches
-from tests.helpers import build, clicks, fit, lookup_task
+from tests.helpers import build, clicks, fit, lookup_task, with_partners
 
 PAPER = "gin/paper/rec.gin"
 SMALL = [
@@ -44,7 +43,7 @@ def batches_of(method):
 
 def halve(method):
     """Sets τ so that about half of the source is kept."""
-    method.threshold = float(np.median(method.source_score(method.data.source.sample(500).ids)))
+    method.threshold = float(np.median(method.source_scores(method.data.source.sample(500))))
 
 
 def cross_entropy(label, logits):
@@ -85,7 +84,7 @@ def test_an_episode_follows_equations_5_and_7_to_13():
     expected_players, expected_selector = [], []
     for b in range(3):
         source, target = batch(batches, b)
-        p = game.source_score(source.ids).numpy()
+        p = game.source_score(source).numpy()
         chosen = p > game.threshold  # Eq. 8
         assert 0 < chosen.sum() < 32
         kept = source.take(chosen)
@@ -116,15 +115,19 @@ class Gradients:
 
 
 def test_the_default_policys_gradient_equals_numpys():
-    params = [*SMALL, "Game.reward_rows=1000", "Game.blind_spot=False", "Rec.selector_l2=0"]
+    params = [*SMALL, "Game.reward_rows=1000"]
     params += ["Repaired.agreement_weight=0.7", "Repaired.delayed_scale=40", "Rec.dropout=0"]
-    source = clicks(3000, 0, shift=10).assign(w=np.arange(3000) % 4)
+    source = with_partners(clicks(3000, 0, shift=10)).assign(w=np.arange(3000) % 4)
     game = build(
         params=[*params, "Labels.weight_column='w'"],
         source=source,
         target=clicks(1000, 1).assign(w=1),
     )
+    game.findings.audit(game.data, None)
+    game.findings.weight.assign(0.001)
     halve(game)
+    (partners,), odds = game.data.context.fields, game.findings.odds.numpy()[0, 0]
+    assert sorted(partners.names[id] for id in np.flatnonzero(odds > 0)) == ["adnet", "bargains"]
     model, batches, (_, returns) = game.model, batches_of(game), delayed_and_returns(game)
     expected = np.zeros(6)
     for b in range(3):
@@ -134,16 +137,16 @@ def test_the_default_policys_gradient_equals_numpys():
         def z(values, share=share):
             return (values - share @ values) / np.sqrt(share @ (values - share @ values) ** 2)
 
-        q, f = flat(model(rows.ids)) + 0.3 * b, flat(game.discriminator(model.embeddings(rows.ids)))
-        rate = expit(q).mean()
-        if_followed = max(share @ (expit(q) * z(q)) / np.sqrt(rate * (1 - rate)), 0.03)
-        agreement, s = z(rows.label) * z(q) / if_followed, z(q) ** 2
-        reward = 0.1 * s * z(np.log1p(np.exp(f))) + 0.9 * (0.7 * agreement + s * 40 * returns[b])
-        # The gradient of −mean(p · R) by the selector's last kernel, whose input is `hidden`.
+        f, faulty = (
+            flat(game.discriminator(model.embeddings(rows.ids))),
+            expit(odds[rows.context[:, 0]]),
+        )
+        reward = 0.1 * z(np.log1p(np.exp(f))) + 0.9 * (0.7 * (1 - 2 * faulty) + 40 * returns[b])
+        # The gradient of −mean(p · R + entropy / 4) by the selector's last kernel.
         hidden = game.selector.network.features(game.selector.embeddings(rows.ids)).numpy()
-        p = game.source_score(rows.ids).numpy()
+        p = game.source_score(rows).numpy()
         assert 0 < np.sum(p > game.threshold) < 32
-        expected -= (share * p * (1 - p) * reward) @ hidden
+        expected -= (share * p * (1 - p) * (reward - 0.25 * np.log(p / (1 - p)))) @ hidden
 
     play(game, batches, selector := Gradients(game.selector.network.last.kernel))
     np.testing.assert_allclose(selector.total[:, 0], expected, rtol=2e-3, atol=1e-6)
@@ -189,39 +192,9 @@ def test_the_other_validation_metrics():
     assert accuracy == pytest.approx(np.mean((logits > 0) != rows.label))
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ({"params": ["Game.delayed_metric='auc'"], **lookup_task("number")}, "cannot be 'auc'"),
-        ({"params": ["Game.blind_spot=True"], "config": "gin/text.gin"}, "column of a table"),
-    ],
-)
-def test_a_setting_that_could_do_nothing_is_refused(arguments, message):
-    with pytest.raises(UserError, match=message):
-        build(**arguments)
-
-
-@pytest.mark.parametrize(
-    ("objective", "base"), [("binary", 0.0), ("binary", -3.0), ("classes", 0.0), ("number", 0.0)]
-)
-def test_agreement_is_one_for_the_targets_rule_and_negative_against_it(objective, base):
-    rng, count = np.random.default_rng(0), 200_000
-    objective = build("shared", **lookup_task(objective)).objective
-    outputs = np.float32(
-        rng.normal(base, 0.6 if objective.name == "number" else 1, (count, objective.outputs))
-    )
-
-    def mean(truth):
-        label = {
-            "binary": rng.logistic(size=count) < truth[:, 0],
-            "classes": np.argmax(truth + rng.gumbel(size=truth.shape), 1),
-            "number": truth[:, 0] + rng.normal(0, 0.8, count),
-        }[objective.name]
-        rows = Rows(None, np.float32(label), np.ones(count, np.float32), np.ones(count, np.int32))
-        return float(np.mean(rewards.agreement(objective, rows, tf.constant(outputs))[0]))
-
-    found = [mean(outputs), mean(0 * outputs + base), mean(2 * base - outputs)]
-    assert found == pytest.approx([1, 0, -1], abs=0.05)
+def test_a_setting_that_could_do_nothing_is_refused():
+    with pytest.raises(UserError, match="cannot be 'auc'"):
+        build(params=["Game.delayed_metric='auc'"], **lookup_task("number"))
 
 
 @pytest.mark.parametrize("config", [PAPER, "gin/rec.gin"])

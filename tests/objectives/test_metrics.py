@@ -22,7 +22,8 @@ def scored(objective, count, seed=0):
         "classes": np.argmax(outputs + rng.gumbel(size=outputs.shape), 1),
         "number": 50 + 10 * rng.normal(outputs[:, 0]),
     }[objective.name]
-    return Rows(None, np.float32(label), rng.uniform(0.5, 2, count), np.zeros(count, int)), outputs
+    weight = rng.uniform(0.5, 2, count)
+    return Rows(None, np.float32(label), weight, np.zeros(count, int), None), outputs
 
 
 def test_binary_metrics_equal_scikit_learns_with_ties_and_weights():

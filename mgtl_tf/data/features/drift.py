@@ -1,7 +1,7 @@
 """Notices a scored column that is wholly unlike the one a model was trained on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,11 @@ class Usual:
                 yield f"{unseen / values:.0%} of its values were never seen in training"
             if far > MOST * values:
                 yield f"{far / values:.0%} of its values are far outside the usual range"
+
+
+def usual_columns(preprocessor: Preprocessor, ids: np.ndarray) -> list[dict[str, Any]]:
+    """For an export's description."""
+    return [asdict(Usual.of(column, preprocessor, ids)) for column in preprocessor.columns]
 
 
 def _bounds(field: Buckets, buckets: np.ndarray, column: Column) -> tuple[float, float]:

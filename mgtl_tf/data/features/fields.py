@@ -15,6 +15,7 @@ from mgtl_tf.data.schema.spelling import fingerprints
 
 Clean = Mapping[str, Any]  # by column: what `Column.clean` gives; lists and text as `Lists`
 PAD = -1
+DAY = 86_400  # seconds
 ANONYMOUS_ROWS = 20  # a value that fewer rows share may be one person's, and is never shown
 
 
@@ -71,13 +72,18 @@ class Buckets(Field):
     def span(self, first: int, last: int) -> str:
         low = self.edges[first - 2] if first > 1 else -math.inf
         high = self.edges[last - 1] if last <= len(self.edges) else math.inf
-        if self.whole:
-            low, high = np.ceil(low), np.ceil(high) - 1
+        if step := self._step:
+            low, high = np.ceil(low / step) * step, (np.ceil(high / step) - 1) * step
         if math.isinf(low):
             return "any" if math.isinf(high) else f"up to {self._show(high)}"
         if math.isinf(high):
             return f"{self._show(low)} and over"
         return self._show(low) if low == high else f"{self._show(low)} to {self._show(high)}"
+
+    @property
+    def _step(self) -> int:
+        """Of which all values are multiples, or 0."""
+        return int(self.whole)
 
     def _show(self, edge: float) -> str:
         return f"{edge:.6g}"
@@ -85,8 +91,14 @@ class Buckets(Field):
 
 @dataclass
 class Dates(Buckets):
+    @cached_property
+    def _step(self) -> int:  # type: ignore[override]
+        """Edges between whole days lie at noon or at midnight."""
+        return DAY * all(edge % (DAY // 2) == 0 for edge in self.edges)
+
     def _show(self, edge: float) -> str:
-        return str(np.datetime64(int(edge) // 60, "m")).replace("T", " ")
+        text = str(np.datetime64(int(edge) // 60, "m"))
+        return text[:10] if self._step else text.replace("T", " ")
 
 
 @dataclass
@@ -105,7 +117,7 @@ class Clock(Field):
 
     def ids(self, clean: Clean) -> tf.Tensor:
         seconds = clean[self.column]
-        value = seconds // 3600 % 24 if self.part == "hour" else seconds // 86400 % 7
+        value = seconds // 3600 % 24 if self.part == "hour" else seconds // DAY % 7
         return tf.where(tf.equal(seconds, 0), 0, tf.cast(value, tf.int32) + 1)[:, None]
 
     def describe(self, id: int) -> str:

@@ -38,6 +38,7 @@ class Preprocessor:
     fields: Sequence[Field]
     one_vocabulary: bool = False
     word_vectors: np.ndarray | None = None  # by id, for a model to start from; never stored
+    context: Sequence[Field] = ()  # for a selector: their own ids follow the layout's slots
 
     def __post_init__(self) -> None:
         if self.one_vocabulary:
@@ -56,7 +57,11 @@ class Preprocessor:
 
     @property
     def lookups(self) -> list[Category]:
-        return [field for field in self.fields if isinstance(field, Category)]
+        return [field for field in (*self.fields, *self.context) if isinstance(field, Category)]
+
+    @property
+    def slots(self) -> int:
+        return sum(self.layout.slots) + len(self.context)
 
     def place_of(self, column: Column) -> int:
         """Of the column's first field."""
@@ -79,7 +84,8 @@ class Preprocessor:
             for field in self.fields
             if isinstance(field, Items)
         }
-        return self.layout.join(ids), cut
+        parts = [self.layout.join(ids), *(field.ids(clean) for field in self.context)]
+        return tf.concat(parts, 1), cut
 
     def read(self, chunk: Chunk) -> np.ndarray:
         return self({column.name: column.read(chunk) for column in self.columns})[0].numpy()

@@ -41,6 +41,8 @@ class Inputs:
     target: Table
     validation: Table | None = None
     test: Table | None = None
+    domain: str | None = None
+    target_domain: str | None = None  # if so, `target` is still the whole log
 
     def shares(self, workers: Workers) -> list[Table]:
         """This worker's part of each source."""
@@ -62,6 +64,8 @@ class Given:
         target: the rows that the model is for.
         validation: target rows that stop training and calibrate. None cuts them from `target`.
         test: target rows that grade the model. None cuts them from `target`.
+        domain: a column of the source. Each of its values is a source of its own.
+        target_domain: the value of that column whose rows are the target, in place of `target`.
         source_filter: a SQL condition that source rows have to meet.
         target_filter: the same for the target, validation and test rows.
         simulate: whether simulated click logs stand in when no table at all is given.
@@ -71,6 +75,8 @@ class Given:
     target: Any = None
     validation: Any = None
     test: Any = None
+    domain: str | None = None
+    target_domain: str | int | float | None = None
     source_filter: str | None = None
     target_filter: str | None = None
     simulate: bool = False
@@ -80,16 +86,32 @@ class Given:
         given = {role: getattr(self, role) for role in ROLES}
         if self.simulate and all(one is None for one in given.values()):
             given = dict(simulated)
-        if given["source"] is None or given["target"] is None:
-            raise UserError("Give both --source and --target.")
+        sources = given["source"] if isinstance(given["source"], list) else [given["source"]]
+        self._check(sources, given["target"])
+        if self.target_domain is not None:
+            given["target"], readings = sources[0], {**readings, "target": readings["source"]}
 
         def table(one: Any, role: str) -> Table:
             condition = self.source_filter if role == "source" else self.target_filter
             opened = readings[role].table(one, role)
             return Filtered(opened, condition) if condition else opened
 
-        sources = given["source"] if isinstance(given["source"], list) else [given["source"]]
         return Inputs(
             [table(one, "source") for one in sources],
             **{role: table(given[role], role) for role in ROLES[1:] if given[role] is not None},
+            domain=self.domain,
+            target_domain=None if self.target_domain is None else str(self.target_domain),
         )
+
+    def _check(self, sources: Sequence[Any], target: Any) -> None:
+        if self.target_domain is not None and not self.domain:
+            raise UserError("--target_domain needs --domain, the column that holds it.")
+        if self.target_domain is not None and target is not None:
+            raise UserError("With --target_domain, pass the log as --source and give no --target.")
+        if not sources or sources[0] is None or target is None and self.target_domain is None:
+            raise UserError(
+                "Give both --source and --target, or one log as --source with --domain and "
+                "--target_domain."
+            )
+        if self.domain and len(sources) > 1:
+            raise UserError("--domain takes one --source. For several files, use a glob.")

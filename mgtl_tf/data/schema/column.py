@@ -51,6 +51,7 @@ class Column:
     unit: str | None = None  # the `kg` of `5 kg`, or one of `dates.UNITS`
     time_format: str | None = None
     years: tuple[int, int] = (1973, 2100)  # in which its dates are to be expected
+    is_lenient: bool = False  # whether a cell that cannot be read is missing, and not an error
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Column":
@@ -152,7 +153,7 @@ class Column:
     def _parsed(self, values: pa.Array, chunk: Chunk, arbiter: Arbiter | None) -> np.ndarray:
         distinct, places = cells.coded(values)
         readings = self.parse(text := cells.as_tensor(distinct))
-        if len(unread := distinct.filter(~readings.readable.numpy())):
+        if not self.is_lenient and len(unread := distinct.filter(~readings.readable.numpy())):
             raise CellError(f"holds {unread[0].as_py()[:60]!r}. {FIXES[self.kind]}")
         possible = {0}
         if (ambiguous := readings.ambiguous.numpy()).any():
@@ -161,8 +162,8 @@ class Column:
                 possible = {self.reading}
             elif not possible and has_custom(text[ambiguous]).numpy().all():
                 possible = {0}
-        if len(possible) != 1:
+        if len(possible) != 1 and not self.is_lenient:
             cell = distinct.filter(ambiguous)[0].as_py()[:60]
             doubt = "its other cells disagree on" if possible else "no other cell shows"
             raise CellError(f"holds {cell!r}, and {doubt} {QUESTIONS[self.kind]}")
-        return readings.chosen(min(possible)).numpy()[places]
+        return readings.chosen(min(possible, default=0)).numpy()[places]

@@ -1,7 +1,7 @@
 """From a run's inputs to encoded rows: one pass to learn the schema, one to encode."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -11,17 +11,19 @@ import numpy as np
 from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.features.vocabulary import Sample, Vocabulary, emptiness
 from mgtl_tf.data.io.inputs import Inputs
-from mgtl_tf.data.io.tables import Chunk, Table
+from mgtl_tf.data.io.tables import Chunk, Table, loose_key
 from mgtl_tf.data.schema import sample
 from mgtl_tf.data.schema.column import Column
+from mgtl_tf.data.schema.domains import split_by_domain
 from mgtl_tf.data.schema.inference import Columns
 from mgtl_tf.data.schema.labels import LabelReader, Labels
 from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.schema.splits import TEST, TRAIN, VALIDATION, Split
 from mgtl_tf.data.schema.trained import TrainedRows
+from mgtl_tf.data.store.context import Context, fit_context
 from mgtl_tf.data.store.disk import Store
 from mgtl_tf.data.store.reader import Cleaner, Reader
-from mgtl_tf.data.store.rows import TARGET, Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.data.store.source import Source
 from mgtl_tf.data.store.target import Target
 from mgtl_tf.errors import UserError
@@ -42,12 +44,13 @@ class Data:
     validation: Rows
     test: Rows
     source_names: Sequence[str]
+    context: Context = field(default_factory=Context)
     # The rest serves explanations and later runs, not training.
     label_totals: Any = None  # the objective's, by domain
     test_chunks: Sequence[Chunk] = ()
     target_chunk: Chunk | None = None  # some of its training rows, as given
     examples: Sequence[tuple[Chunk, Rows]] = ()  # sampled source rows, as given and as encoded
-    source_only: Sequence[str] = ()  # columns that the target lacks, and so are unused
+    source_only: Sequence[str] = ()  # columns that the target lacks, which the model never reads
     target_only: Sequence[str] = ()  # columns that read as missing in a source
     trained: Sequence[TrainedRows] = ()
     notes: list[str] = field(default_factory=list)
@@ -96,6 +99,9 @@ def prepare(
     inputs: Inputs, task: Features, rules: Rules, folder: Path, workers: Workers = ALONE
 ) -> Data:
     """The target is held in memory. The sources only pass through it, each worker's own share."""
+    if inputs.domain:  # it is no feature
+        ignored = replace(rules.columns, ignore=(*rules.columns.ignore, inputs.domain))
+        inputs, rules = split_by_domain(inputs), replace(rules, columns=ignored)
     labels, shares = rules.labels, inputs.shares(workers)
     tables = {TRAIN: inputs.target, VALIDATION: inputs.validation, TEST: inputs.test}
     given = {part: (table, _load(table)) for part, table in tables.items() if table}
@@ -103,6 +109,8 @@ def prepare(
     drawn += [
         _draw(*pair, len(shares), workers) for pair in zip(inputs.sources, shares, strict=True)
     ]
+    if inputs.domain:
+        drawn[-1].chunks[0].column(inputs.domain, "It is named by --domain.")
     loaded = [chunk for _, chunks in given.values() for chunk in chunks]
     objective = rules.objective(labels, loaded, drawn, rules.columns)
     if labels.weight_column:
@@ -116,12 +124,22 @@ def prepare(
     target.hold_out(rules.columns.ignored(drawn), rules.trained)
     pairs = zip(drawn[len(given) :], shares, strict=True)
     sources = [Source(one, share, target, workers) for one, share in pairs]
-    reader = Reader(cleaner, _fit_preprocessor(task, target, sources, rules), objective)
+    preprocessor, own = _fit_preprocessor(task, target, sources, rules), drawn[len(given) :]
+    source_only = _source_only(drawn[0], own, rules)
+    context = fit_context(inputs, own, source_only, preprocessor, rules.columns, rules.vocabulary)
+    reader = Reader(cleaner, preprocessor, context, objective)
     data = _encode(reader, target, sources, target.record(rules.trained), folder, workers)
+    return replace(data, source_only=source_only)
 
-    names = (name for one in sources for chunk in one.drawn.chunks for name in chunk.names.values())
-    data.source_only = [name for name in dict.fromkeys(names) if name not in drawn[0].chunks[0]]
-    return data
+
+def _source_only(target: Drawn, sources: Sequence[Drawn], rules: Rules) -> list[str]:
+    """The columns that the target lacks, less the ignored ones and the weight."""
+    skipped = filter(None, [*rules.columns.ignore, rules.labels.weight_column])
+    known = {loose_key(n) for c in target.chunks for n in c.names.values()}
+    known |= set(map(loose_key, skipped))
+    chunks = (chunk for source in sources for chunk in source.chunks)
+    names = {loose_key(name): name for chunk in chunks for name in chunk.names.values()}
+    return [name for key, name in names.items() if key not in known]
 
 
 def _load(table: Table) -> list[Chunk]:
@@ -181,24 +199,26 @@ def _encode(
     )
     test_chunks, test = _held_out(reader, target, TEST, "test")
     _, validation = _held_out(reader, target, VALIDATION, "validation")
-    own, pooled = (
-        Store(folder / name, sum(layout.slots), layout.table_size) for name in ("target", "source")
-    )
+    sizes = sum(layout.slots), layout.table_size, len(reader.context.fields)
+    own, pooled = (Store(folder / name, *sizes) for name in ("target", "source"))
+    names = reader.context.domain_names or [source.table.name for source in sources]
     table, training = target.chunks(TRAIN)
     objective: Any = reader.objective
-    totals = np.stack(
-        [objective.totals(np.zeros(0), np.zeros(0))] * (1 + len(sources)), dtype=float
-    )
+    totals = np.stack([objective.totals(np.zeros(0), np.zeros(0))] * (1 + len(names)), dtype=float)
+
+    def add(store: Store, rows: Rows) -> None:
+        store.append(rows)
+        for domain in np.unique(rows.domain):
+            totals[domain] += objective.totals(rows.label, rows.weight * (rows.domain == domain))
+
     for _, rows in reader.read(table, training, "target"):
-        own.append(rows)
-        totals[TARGET] += objective.totals(rows.label, rows.weight)
+        add(own, rows)
     examples: list[tuple[Chunk, Rows]] = []
     stride = -(-sum(len(chunk) for one in sources for chunk in one.drawn.chunks) // EXAMPLE_ROWS)
     for domain, source in enumerate(sources, 1):
         read = partial(reader.read, source.table, domain=domain, optional=source.lacking)
         for _, rows in read(source.chunks(), "source", gate=partial(source.admit, trained[-1])):
-            pooled.append(rows)
-            totals[domain] += objective.totals(rows.label, rows.weight)
+            add(pooled, rows)
         usable = zip(source.drawn.chunks, source.usable, strict=True)
         examples += read(
             (chunk.take(np.flatnonzero(rows)[::stride]) for chunk, rows in usable), None
@@ -227,7 +247,8 @@ def _encode(
         own,
         validation,
         test,
-        [source.table.name for source in sources],
+        names,
+        reader.context,
         totals,
         test_chunks,
         max(training, key=len),

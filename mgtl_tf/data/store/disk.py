@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from mgtl_tf.data.store.rows import Rows
-from mgtl_tf.workers import Workers
+from mgtl_tf.workers import ALONE, Workers
 
 WINDOW_BYTES = 16 << 20
 BLOCK_BYTES = 32 << 10
@@ -19,10 +19,15 @@ class Store:
     time or label come out mixed, and neither memory nor a row's cost depends on their number.
     """
 
-    def __init__(self, path: Path, slots: int, table_size: int) -> None:
+    def __init__(self, path: Path, slots: int, table_size: int, context_fields: int = 0) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"")
-        self.path, self.words = path, slots + 3  # of 4 bytes: the ids, label, weight and domain
+        self.path, self.slots, self.workers = path, slots, ALONE
+        # Words have 4 bytes. The context has a file of its own, so that it does not move the
+        # windows: a row's turn depends on the model's columns alone.
+        self.words, self.context_fields = slots + 3, context_fields  # + label, weight and domain
+        self._context_path = path.with_suffix(".context")
+        self._context_path.write_bytes(b"")
         self.own_rows = self._rows = 0
         self.id_counts = np.zeros(table_size, np.int64)
         self.weight = 0.0
@@ -36,8 +41,9 @@ class Store:
     def append(self, rows: Rows) -> None:
         floats = np.stack([rows.label, rows.weight], 1, dtype=np.float32).view(np.int32)
         records = np.concatenate([rows.ids, floats, rows.domain[:, None]], 1, dtype=np.int32)
-        with self.path.open("ab") as file:
-            file.write(records.data)
+        for path, words in ((self.path, records), (self._context_path, rows.context)):
+            with path.open("ab") as file:
+                file.write(words.tobytes())
         self.own_rows = self._rows = self.own_rows + len(records)
         used = np.bincount(rows.ids.ravel())
         self.id_counts[: len(used)] += used
@@ -47,11 +53,11 @@ class Store:
         """From now on the length and the counts are those of all the workers' shares together."""
         sums = np.sum(workers.gather([self.own_rows, self.weight]), 0)
         self._rows, self.weight = int(sums[0]), float(sums[1])
-        self.id_counts = workers.total(self.id_counts)
+        self.id_counts, self.workers = workers.total(self.id_counts), workers
 
     def read(self, seed: int, start: int, count: int) -> Rows:
         """Rows `start` to `start + count` of the stream. Every pass has an order of its own."""
-        parts = [np.empty((0, self.words), np.int32)]
+        parts = [np.empty((0, self.words + self.context_fields), np.int32)]
         while count:
             epoch, place = divmod(start, self.own_rows)
             order, starts = self._epoch(seed, epoch)
@@ -59,13 +65,19 @@ class Store:
             records, shuffled = self._window(seed, epoch, int(order[turn]))
             parts.append(records.take(shuffled[place - starts[turn] :][:count], 0))
             start, count = start + len(parts[-1]), count - len(parts[-1])
-        joined = np.concatenate(parts)
-        label, weight = (joined[:, word].copy().view(np.float32) for word in (-3, -2))
-        return Rows(joined[:, :-3].copy(), label, weight, joined[:, -1].copy())
+        ids, label, weight, domain, context = (
+            part.copy() for part in np.split(np.concatenate(parts), self.slots + np.arange(4), 1)
+        )
+        floats = [part[:, 0].view(np.float32) for part in (label, weight)]
+        return Rows(ids, floats[0], floats[1], domain[:, 0], context)
 
     def sample(self, count: int) -> Rows:
         """Up to `count` distinct rows, the same for every seed."""
         return self.read(0, 0, min(count, self.own_rows))
+
+    def sample_of_all(self, count: int) -> Rows:
+        """The same, from all the workers' shares. Each of them has to call it."""
+        return Rows.join(self.workers.gather(self.sample(count // self.workers.count)))
 
     @property
     def _windows(self) -> int:
@@ -84,10 +96,19 @@ class Store:
         return order, np.cumsum(sizes) - sizes
 
     def _load_window(self, seed: int, epoch: int, window: int) -> tuple[np.ndarray, np.ndarray]:
-        size, blocks = self._block_rows * self.words * 4, []
-        with self.path.open("rb") as file:
-            for place in range(window * size, self.own_rows * self.words * 4, self._windows * size):
-                file.seek(place)
-                blocks.append(file.read(size))
-        records = np.frombuffer(b"".join(blocks), np.int32).reshape(-1, self.words)
+        block = self._block_rows
+        starts = range(window * block, self.own_rows, self._windows * block)
+        records = _read_blocks(self.path, self.words, starts, block)
+        if self.context_fields:
+            context = _read_blocks(self._context_path, self.context_fields, starts, block)
+            records = np.concatenate([records, context], 1)
         return records, np.random.default_rng([seed, epoch, window, 1]).permutation(len(records))
+
+
+def _read_blocks(path: Path, words: int, starts: range, rows: int) -> np.ndarray:
+    blocks = []
+    with path.open("rb") as file:
+        for start in starts:
+            file.seek(start * words * 4)
+            blocks.append(file.read(rows * words * 4))
+    return np.frombuffer(b"".join(blocks), np.int32).reshape(-1, words)

@@ -14,6 +14,7 @@ from mgtl_tf.data.schema.column import Column, Raw
 from mgtl_tf.data.schema.conventions import Conventions
 from mgtl_tf.data.schema.labels import DROPPED, LabelReader
 from mgtl_tf.data.schema.row_keys import CellKeys, cell_keys
+from mgtl_tf.data.store.context import Context
 from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.threads import map_ahead
 from mgtl_tf.workers import Workers
@@ -58,9 +59,10 @@ class Reader:
     """Turns chunks into `Rows`. What it drops or cuts is counted by role, unless that is None."""
 
     def __init__(
-        self, cleaner: Cleaner, preprocessor: Preprocessor, objective: LabelReader
+        self, cleaner: Cleaner, preprocessor: Preprocessor, context: Context, objective: LabelReader
     ) -> None:
         self.cleaner, self.preprocessor, self.objective = cleaner, preprocessor, objective
+        self.context = context
         self.tallies: dict[str | None, _Tally] = defaultdict(_Tally)
         self.unlabelled = 0
         specs = {column.name: column.clean_spec for column in preprocessor.columns}
@@ -76,6 +78,7 @@ class Reader:
         gate: Gate | None = None,
     ) -> Iterator[tuple[Chunk, Rows]]:
         """The rows that have a label and pass the `gate`, as given and as encoded."""
+        read_context = self.context.reader(table)
 
         def labelled(chunk: Chunk) -> tuple[Chunk, np.ndarray]:
             arbiter, dropped = self.cleaner.conventions(table).possible, self.tallies[role].dropped
@@ -85,14 +88,16 @@ class Reader:
         def encode(part: tuple[Chunk, np.ndarray]) -> tuple:
             clean, keys = self.cleaner(table, part[0], optional)
             used = {column.name: clean[column.name] for column in self.preprocessor.columns}
-            return *part, keys, *self._encode(used)
+            return *part, keys, read_context(part[0]), *self._encode(used)
 
-        for chunk, label, keys, ids, cut in map_ahead(encode, map(labelled, chunks)):
+        for chunk, label, keys, context, ids, cut in map_ahead(encode, map(labelled, chunks)):
             self.tallies[role].cut.update({name: int(count) for name, count in cut.items()})
             self.unlabelled += int(np.isnan(label).sum())
             weight = self.objective.labels.weights(chunk) * ~np.isnan(label)
             domains = np.full(len(chunk), domain, np.int32)
-            rows = Rows(ids.numpy(), np.nan_to_num(label), weight, domains)
+            if domain != TARGET and self.context.domains is not None:
+                domains = self.context.domains[context[:, 0]]
+            rows = Rows(ids.numpy(), np.nan_to_num(label), weight, domains, context)
             if gate and not (passes := gate(chunk, keys, label)).all():
                 chunk, rows = chunk.where(passes), rows.take(passes)
             yield chunk, rows

@@ -16,6 +16,7 @@ class Rows(NamedTuple):
     label: Any  # float32: 0 or 1, the number of a class, or an amount
     weight: Any  # float32; 0 where a target row has no label
     domain: Any  # int32
+    context: Any  # int32 [rows, fields]: see `Context`. It is for the selector alone.
 
     def take(self, rows: Any) -> "Rows":
         if tf.is_tensor(self.ids):

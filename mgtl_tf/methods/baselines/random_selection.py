@@ -4,6 +4,7 @@ import keras
 import tensorflow as tf
 
 from mgtl_tf.bounds import Probability
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Fit, Method, Setup
 from mgtl_tf.methods.supervised import Restart, on_selected
 
@@ -26,8 +27,8 @@ class RandomSelection(Method):
         salt = keras.random.randint([slots], 1, PRIME, "int64", keras.random.SeedGenerator())
         self.salt, self.restart = self.variable("salt", salt), Restart(self)
 
-    def source_score(self, ids: tf.Tensor, domain: tf.Tensor | int = 1) -> tf.Tensor:
-        mixed = tf.reduce_sum(tf.cast(ids, tf.int64) * self.salt % PRIME, 1) % PRIME
+    def source_score(self, rows: Rows) -> tf.Tensor:
+        mixed = tf.reduce_sum(tf.cast(rows.ids, tf.int64) * self.salt % PRIME, 1) % PRIME
         return tf.cast(mixed * (mixed + 1) % PRIME + 1, tf.float32) / PRIME
 
     def train(self, fit: Fit) -> None:

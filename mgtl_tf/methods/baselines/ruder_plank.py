@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.bounds import Count, Probability
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Fit, Method, Setup
 from mgtl_tf.methods.supervised import Restart, on_selected
 
@@ -61,8 +62,8 @@ class RuderPlank(Method):
         self.weights = self.variable("weights", tf.zeros(self.sample.shape[1]))
         self.cut, self.restart = self.variable("cut", 0.0), Restart(self)
 
-    def source_score(self, ids: tf.Tensor, domain: tf.Tensor | int = 1) -> tf.Tensor:
-        features = row_features(ids, self.target_share)
+    def source_score(self, rows: Rows) -> tf.Tensor:
+        features = row_features(rows.ids, self.target_share)
         return tf.sigmoid(tf.linalg.matvec(features, self.weights) - self.cut)
 
     def train(self, fit: Fit) -> None:

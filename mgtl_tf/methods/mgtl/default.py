@@ -1,7 +1,8 @@
 """The default game: Algorithm 1 with the changes that docs/method.md gives reasons for.
 
-Every source row is judged, whether kept or not, and also by whether its label agrees with the
-target's model. The selector warms up first, and a fresh model trains on the kept rows last.
+Every source row is paid for, whether kept or not, and also by whether the labels of its segment
+follow the target's rule. The selector warms up first, and a fresh model trains on the kept
+rows last.
 """
 
 import math
@@ -10,43 +11,48 @@ from functools import partial
 
 import tensorflow as tf
 
+from mgtl_tf.audit.findings import Findings
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Batch, Fit, Logs, Phase, Setup, for_each
 from mgtl_tf.methods.learner import Learner
 from mgtl_tf.methods.mgtl import rewards
-from mgtl_tf.methods.mgtl.blind_spot import BlindSpot
 from mgtl_tf.methods.mgtl.game import MinimaxGame, discriminator_logs, step_logs
 from mgtl_tf.methods.mgtl.policy import Judged
 from mgtl_tf.methods.mgtl.settings import GameSettings
 from mgtl_tf.methods.supervised import Restart, on_selected
+from mgtl_tf.threads import in_batches
 
 
 class DefaultGame(MinimaxGame):
+    findings: Findings
+
     def __init__(self, setup: Setup, settings: GameSettings) -> None:
         super().__init__(setup, settings)
-        layout = self.data.preprocessor.layout
-        self.blind_spot = (
-            self.track("blind_spot", BlindSpot(layout)) if settings.blind_spot else None
-        )
+        self.findings = self.track("findings", Findings.for_data(self.data))
         self.restart = Restart(self) if settings.retrain else None
 
     def train(self, fit: Fit) -> None:
         self.pretrain(fit)
+        self.findings.audit(self.data, lambda ids: in_batches(self.model.features, ids, 1024, 0))
         if self.settings.warm_up_steps:
             fit(self.warm_up_phase().limited_to(self.settings.warm_up_steps))
         if not self.restart:
             fit(self.game_phase())
             return
-        # After an epoch the model has memorised the kept rows, which inflates their reward.
         epoch = len(self.data.source) / self.recipe.schedule(self.data).source_batch
         steps = min(math.ceil(self.settings.epochs * epoch), self.settings.max_steps)
         played = fit(replace(self.game_phase().limited_to(steps), stops_early=False))
         self.restart()
         fit(on_selected(self, "mgtl/retrain", round(played.curve[-1].keep_rate, 1)))
 
+    def agreement(self, rows: Rows) -> tf.Tensor:
+        return rewards.agreement(self.findings.log_odds(self.data, rows))
+
+    def keep_logits(self, rows: Rows, training: bool = False) -> tf.Tensor:
+        """The selector sees a row's segment, and through that the source's own columns."""
+        return super().keep_logits(rows, training) + self.findings(self.agreement(rows))
+
     def episode(self, learner: Learner, selector_learner: Learner, batches: Batch) -> Logs:
-        if self.blind_spot:
-            self.blind_spot.move(self.source_score, batches.source.ids[0])
         probabilities = self.keep_probabilities(batches.source)
         history, losses, logs = for_each(partial(self.play, learner), (batches, probabilities))
         delayed = rewards.delayed(losses, self.validation_loss())  # Eq. 9
@@ -59,9 +65,7 @@ class DefaultGame(MinimaxGame):
         (source, target), probability = turn
         validation_loss = self.validation_loss()  # L′ of Eq. 9, before this batch's update
         kept = self.keep(probability)  # Eq. 8
-        judged = self.judge(
-            source, kept, self.blind_spot(source.ids) if self.blind_spot else source.ids
-        )
+        judged = self.judge(source, kept)
         rows = Rows.join([source.where(kept), target])
         with tf.GradientTape() as tape:
             embedded = self.model.embeddings(rows.ids, training=True)
@@ -74,12 +78,11 @@ class DefaultGame(MinimaxGame):
         logs |= discriminator_logs(rows, logits, domain_loss) | {"loss": loss}
         return judged, validation_loss, logs
 
-    def judge(self, source: Rows, kept: tf.Tensor, visible_ids: tf.Tensor) -> Judged:
-        """The model's view of every row, and the discriminator's of the dropped ones."""
+    def judge(self, source: Rows, kept: tf.Tensor) -> Judged:
+        """The audit's view of every row, and the discriminator's of the dropped ones."""
         dropped = self.domain_logits(self.model.embeddings(source.where(~kept).ids))
         immediate = rewards.at(~kept, rewards.immediate(dropped))  # Eq. 7
-        agreement, confidence = rewards.agreement(self.objective, source, self.model(visible_ids))
-        return Judged(source, kept, immediate, agreement, confidence)
+        return Judged(source, kept, immediate, self.agreement(source))
 
     def with_kept_rows(self, judged: Judged, logits: tf.Tensor, probability: tf.Tensor) -> tuple:
         """Adds the kept rows' immediate reward, from the `logits` of their training pass."""
@@ -97,7 +100,6 @@ class DefaultGame(MinimaxGame):
                 judged, tf.exp(log_probability), future, self.settings.immediate_weight
             )
             loss = rewards.policy_loss(log_probability, reward, weight)  # Eq. 11
-            loss += sum(self.selector.losses)
         learner.minimize(tape, loss)
         return loss
 
@@ -107,7 +109,7 @@ class DefaultGame(MinimaxGame):
 
         def play(turn: tuple[Batch, tf.Tensor]) -> tuple[Judged, Logs]:
             (source, target), probability = turn
-            judged = self.judge(source, self.keep(probability), source.ids)
+            judged = self.judge(source, self.keep(probability))
             logits, logs = self.discriminate(
                 learner, Rows.join([source.where(judged.kept), target])
             )

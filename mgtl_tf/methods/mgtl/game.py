@@ -36,19 +36,22 @@ class MinimaxGame(Method):
         return Phase("mgtl/game", episode, schedule, learners, validates=True)
 
     def selector_learner(self) -> Learner:
-        return self.learner(self.selector, rate_factor=self.settings.selector_rate_factor)
+        layers = [self.selector, *[self.findings] * (self.findings is not None)]
+        return self.learner(*layers, rate_factor=self.settings.selector_rate_factor)
 
-    def source_score(self, ids: tf.Tensor, domain: tf.Tensor | int = 1) -> tf.Tensor:
-        return tf.sigmoid(tf.squeeze(self.selector(ids, domain=domain), 1))
+    def keep_logits(self, rows: Rows, training: bool = False) -> tf.Tensor:
+        return tf.squeeze(self.selector(rows.ids, domain=rows.domain, training=training), 1)
+
+    def source_score(self, rows: Rows) -> tf.Tensor:
+        return tf.sigmoid(self.keep_logits(rows))
 
     def keep_probabilities(self, source: Rows) -> tf.Tensor:
         """For a whole episode's batches at once, since the selector learns only after them."""
-        return for_each(lambda rows: self.source_score(rows.ids, rows.domain), source, at_once=2)
+        return for_each(self.source_score, source, at_once=2)
 
     def log_probability(self, rows: Rows) -> tf.Tensor:
         """log π(keep | row), for training the selector."""
-        logits = self.selector(rows.ids, domain=rows.domain, training=True)
-        return tf.math.log_sigmoid(tf.squeeze(logits, 1))
+        return tf.math.log_sigmoid(self.keep_logits(rows, training=True))
 
     def domain_logits(self, embedded: Embedded) -> tf.Tensor:
         """The discriminator's f: high for rows that look like the target's."""

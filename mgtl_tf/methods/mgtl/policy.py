@@ -11,13 +11,12 @@ from mgtl_tf.methods.mgtl import rewards
 
 
 class Judged(NamedTuple):
-    """One batch's source rows, with what the discriminator and the model made of each."""
+    """One batch's source rows, with what the discriminator and the audit made of each."""
 
     source: Rows
     kept: tf.Tensor
     immediate: tf.Tensor  # Eq. 7
     agreement: tf.Tensor
-    confidence: tf.Tensor  # how far the model's outputs lie from the batch's mean; it averages 1
 
 
 @dataclass(frozen=True)
@@ -43,18 +42,20 @@ class Repaired:
     Args:
         agreement_weight: of the reward for rows whose labels follow the target's rule.
         delayed_scale: of the delayed reward.
+        entropy_weight: of a bonus for the policy's entropy. With it a row's logit settles at its
+            reward over this weight, so probabilities rank the rows and do not all reach 0 or 1.
     """
 
     agreement_weight: Strength
     delayed_scale: Strength
+    entropy_weight: Strength = 0.25
 
     def pay(
         self, rows: Judged, probability: tf.Tensor, future: tf.Tensor, immediate_weight: float
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        # Agreement is near 0 where the model has no opinion. The other terms are scaled down there
-        # too, or they alone would decide those rows.
-        likeness = rows.confidence * rewards.standardised(rows.immediate, rows.source.weight)
-        usefulness = self.agreement_weight * rows.agreement
-        usefulness += rows.confidence * self.delayed_scale * future
+        likeness = rewards.standardised(rows.immediate, rows.source.weight)
+        usefulness = self.agreement_weight * rows.agreement + self.delayed_scale * future
         reward = rewards.combined(likeness, usefulness, immediate_weight)
+        logit = tf.math.log(probability + 1e-7) - tf.math.log(1 - probability + 1e-7)
+        reward -= self.entropy_weight * logit  # the entropy's derivative by p is −logit
         return probability * reward, rows.source.weight

@@ -49,6 +49,5 @@ class PublishedGame(MinimaxGame):
         rows = source.where(kept)
         with tf.GradientTape() as tape:
             loss = rewards.policy_loss(self.log_probability(rows), reward, rows.weight)  # Eq. 11
-            loss += sum(self.selector.losses)
         learner.minimize(tape, loss)
         return loss

@@ -6,10 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.data.store.dataset import Data
-from mgtl_tf.data.store.rows import TARGET, Rows
+from mgtl_tf.data.store.rows import TARGET
 from mgtl_tf.errors import UserError
 from mgtl_tf.models.transfer import TransferModel
-from mgtl_tf.objectives import Objective
 
 FOR_OBJECTIVES = {"auc": ["binary"], "accuracy": ["binary", "classes"]}  # of the delayed metrics
 
@@ -60,30 +59,19 @@ def combined(immediate: tf.Tensor, future: tf.Tensor, immediate_weight: float) -
     return immediate_weight * immediate + (1 - immediate_weight) * future
 
 
-def agreement(objective: Objective, rows: Rows, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Our third reward: (y − ȳ)·(q − q̄), where q is the target's output for a source row, over
-    what that would average if the labels followed q. It comes with each row's |q − q̄|², scaled to
-    a mean of 1.
+def agreement(log_odds: tf.Tensor) -> tf.Tensor:
+    """Our third reward: P(sound) − P(faulty), given the `log_odds` that a row is faulty.
 
-    So a group of rows averages 1 if it follows the target's rule, 0 if its labels are noise, and
-    −1 if it follows the opposite rule, however rare the positives are.
+    Those are the audit's log-likelihood ratio, summed over the rows that share this one's suspect
+    values: do their labels follow the target's rule, or are they junk?
     """
-    expected = objective.expected(outputs)
-    if objective.outputs > 1:
-        outputs -= tf.reduce_mean(outputs, 1, keepdims=True)  # only the logits' differences count
-    direction = standardised(outputs, rows.weight)
-    if_followed = mean_where(tf.reduce_sum(expected * direction, 1), rows.weight)
-    if_followed *= tf.math.rsqrt(objective.variance(expected) + 1e-8)
-    found = tf.reduce_sum(standardised(objective.observed(rows), rows.weight) * direction, 1)
-    return found / tf.maximum(if_followed, 0.03), tf.reduce_sum(tf.square(direction), 1)
+    return tf.tanh(-log_odds / 2)
 
 
 def standardised(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
-    """With a mean of 0 over the rows, and a variance of 1 summed over any columns."""
-    share = tf.math.divide_no_nan(weight, tf.reduce_sum(weight))
-    share = share[:, None] if len(values.shape) == 2 else share
-    centred = values - tf.reduce_sum(share * values, 0)
-    return centred * tf.math.rsqrt(tf.reduce_sum(share * tf.square(centred)) + 1e-8)
+    """With a mean of 0 and a variance of 1."""
+    centred = values - mean_where(values, weight)
+    return centred * tf.math.rsqrt(mean_where(tf.square(centred), weight) + 1e-8)
 
 
 def auc(label: tf.Tensor, score: tf.Tensor) -> tf.Tensor:

@@ -23,8 +23,6 @@ class GameSettings:
         discriminator_trains_embeddings: whether its loss reaches the model's embeddings.
         selector_rate_factor: the selector's learning rate, as a multiple of the recipe's.
         warm_up_steps: how long the selector learns before the model sees any source row.
-        blind_spot: whether the model judges source rows without the column that the selector
-            relies on most. It is for tables only.
         retrain: whether the game only picks the rows, and a fresh model then trains on them.
         epochs: with `retrain`, how many passes over the source the game makes.
         max_steps: with `retrain`, the most steps that the game takes.
@@ -40,7 +38,6 @@ class GameSettings:
     discriminator_trains_embeddings: bool
     selector_rate_factor: Positive = 1.0
     warm_up_steps: NonNegativeInt = 0
-    blind_spot: bool = False
     retrain: bool = False
     epochs: Positive = 1.0
     max_steps: Count = 300
@@ -57,6 +54,6 @@ class GameSettings:
 
     @property
     def is_published(self) -> bool:
-        changes = self.warm_up_steps, self.blind_spot, self.retrain, self.selector_rate_factor != 1
+        changes = self.warm_up_steps, self.retrain, self.selector_rate_factor != 1
         is_as_printed = isinstance(self.policy, Published) and self.discriminator_trains_embeddings
         return is_as_printed and not any(changes)

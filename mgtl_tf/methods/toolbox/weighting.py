@@ -20,8 +20,8 @@ class Weighting(Method):
     def weight(self, ids: tf.Tensor) -> tf.Tensor:
         """β(x), an estimate of P_target(x) / P_source(x), from 0 to `bound`."""
 
-    def source_score(self, ids: tf.Tensor, domain: tf.Tensor | int = 1) -> tf.Tensor:
-        return self.weight(ids) / self.bound
+    def source_score(self, rows: Rows) -> tf.Tensor:
+        return self.weight(rows.ids) / self.bound
 
     def train(self, fit: Fit) -> None:
         def rows(batch: Batch) -> Rows:

@@ -102,7 +102,8 @@ def test_unusable_data_is_refused(tables, message):
 def numbered_store(folder, rows):
     stored, ids = Store(folder, 1, rows), np.arange(rows, dtype=np.int32)
     for part in np.array_split(ids, 3):
-        stored.append(Rows(part[:, None], part >= rows // 2, np.ones(len(part)), part * 0))
+        ids = part[:, None]
+        stored.append(Rows(ids, part >= rows // 2, np.ones(len(part)), part * 0, ids[:, :0]))
     return stored
 
 

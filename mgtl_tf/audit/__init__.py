@@ -1,0 +1,1 @@
+"""Finds the segments of a source whose labels are faulty. Start at `search.py`."""

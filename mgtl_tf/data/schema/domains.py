@@ -1,0 +1,82 @@
+"""One log with a domain column, as a target and a source."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from mgtl_tf.data.io.inputs import Inputs
+from mgtl_tf.data.io.tables import Chunk, Table
+from mgtl_tf.data.schema import cells
+from mgtl_tf.data.schema.column import Column
+from mgtl_tf.data.schema.row_keys import cell_keys
+from mgtl_tf.errors import UserError
+
+LISTED_VALUES = 10
+
+
+def domain_column(name: str) -> Column:
+    """Only an empty cell is missing: `NA` is a market like any other."""
+    return Column(name, "category", words=cells.MISSING[1:])
+
+
+def one_cell(name: str, value: str) -> Chunk:
+    return Chunk("--target_domain", pa.table({name: [value]}))
+
+
+def split_by_domain(inputs: Inputs) -> Inputs:
+    """The rows of the target's domain become the target, and the others stay the source."""
+    if inputs.domain is None or inputs.target_domain is None:
+        return inputs
+    domain = domain_column(inputs.domain), inputs.target_domain
+    validation, test = (
+        table and _Part(table, *domain, is_target=True, may_lack_column=True)
+        for table in (inputs.validation, inputs.test)
+    )
+    return replace(
+        inputs,
+        sources=[_Part(source, *domain, is_target=False) for source in inputs.sources],
+        target=_Part(inputs.target, *domain, is_target=True),
+        validation=validation,
+        test=test,
+    )
+
+
+class _Part(Table):
+    """The rows that have the target's `value`, or those that have not."""
+
+    def __init__(
+        self, log: Table, column: Column, value: str, is_target: bool, may_lack_column: bool = False
+    ) -> None:
+        self.log, self.column, self.value = log, column, value
+        self.is_target, self.may_lack_column = is_target, may_lack_column
+        self.name = f"{log.name} ({column.name} is {'' if is_target else 'not '}{value})"
+        self.decimal_comma = log.decimal_comma
+
+    def chunks(self) -> Iterator[Chunk]:
+        name, found, others = self.column.name, False, Counter[str]()
+        (wanted,) = self._keys(one_cell(name, self.value))
+        for chunk in self.log.chunks():
+            if self.may_lack_column and name not in chunk:
+                found = True
+                yield chunk
+                continue
+            values = chunk.column(name, "It is named by --domain.")
+            is_own = (self._keys(chunk) == wanted) == self.is_target
+            if not (found := found or is_own.any()):
+                others.update(cells.as_text(values[:1000]).drop_null().to_pylist())
+            yield chunk.where(is_own)
+        if self.is_target and not found:
+            known = ", ".join(repr(value[:40]) for value, _ in others.most_common(LISTED_VALUES))
+            raise UserError(
+                f"No row of {self.log.name} has {self.value!r} in {name!r}. Its values include "
+                f"{known or 'none'}."
+            )
+
+    def _keys(self, chunk: Chunk) -> np.ndarray:
+        return np.asarray(cell_keys(self.column.clean(self.column.read(chunk))))
+
+    def share(self, index: int, count: int) -> Table:
+        return _Part(self.log.share(index, count), self.column, self.value, self.is_target)
