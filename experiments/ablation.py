@@ -22,9 +22,7 @@ PARTS = {
         "delayed_reward": "Repaired.delayed_scale=0",
         "agreement_reward": "Repaired.agreement_weight=0",
         "warm_up": "Game.warm_up_steps=0",
-        "blind_spot": "Game.blind_spot=False",
         "retrain": "Game.retrain=False",
-        "selector_l2": "Rec.selector_l2=0",
     },
 }
 

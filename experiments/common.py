@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 
 from mgtl_tf import api
 from mgtl_tf.data.store.dataset import prepare
@@ -53,8 +54,13 @@ class Task:
         target: Any = paths.pop("train")
         if self.args.target_rows:
             target = pd.read_parquet(target).sample(self.args.target_rows, random_state=0)
+        source: Any = self.source
+        if (
+            source.exists() and "harmful" in pq.read_schema(source).names
+        ):  # the selector would read it
+            source = pd.read_parquet(source).drop(columns="harmful")
         return paths | {
-            "source": self.source,
+            "source": source,
             "target": target,
             "word_vectors": self.args.word_vectors,
         }
@@ -77,9 +83,12 @@ class Task:
         return {name: [stored_result(folder, name, seed) for seed in seeds] for name in methods}
 
     @contextlib.contextmanager
-    def build(self, params: Sequence[str] = (), seed: int = 0) -> Iterator[Method]:
-        """An untrained MGTL, for experiments that look inside it."""
-        config = resolve([self.gin_file], [*self.args.gin_param, *params], "mgtl", **self.flags())
+    def build(
+        self, params: Sequence[str] = (), seed: int = 0, method: str = "mgtl", **flags: Any
+    ) -> Iterator[Method]:
+        """An untrained method, for experiments that look inside it."""
+        params, flags = [*self.args.gin_param, *params], self.flags() | flags
+        config = resolve([self.gin_file], params, method, **flags)
         task = config.settings.task
         with tempfile.TemporaryDirectory() as scratch:
             data = prepare(config.open_inputs(), task, config.rules, Path(scratch))

@@ -35,9 +35,9 @@ class Watcher(Trainer):
         if phase.name in ("mgtl/warm_up", "mgtl/game"):
             step = sum(o.steps for o in self.outcomes if o.name in ("mgtl/warm_up", "mgtl/game"))
             data = self.method.data
-            source, target = data.source.sample(10 * POINTS).ids, data.target.sample(POINTS).ids
-            probability = self.method.source_score(source).numpy()
-            self.snapshots.append(Snapshot(step, probability, *self._features(source, target)))
+            source, target = data.source.sample(10 * POINTS), data.target.sample(POINTS)
+            features = self._features(source.ids, target.ids)
+            self.snapshots.append(Snapshot(step, self.method.source_scores(source), *features))
         return super()._run_episode(phase, outcome, feed)
 
     def _features(self, *batches: np.ndarray) -> Iterator[np.ndarray]:

@@ -23,7 +23,8 @@ def main() -> None:
         task, loss = replace(task, given=folder), LOSSES[objective]
         params = [f"Labels.column={label!r}", f"Settings.objective={objective!r}"]
         runs = task.compare([args.method], params, label)[args.method]
-        ours, theirs = mean(runs, "test", loss), lightgbm_peer.losses(task.folder, label, objective)
+        ours = mean(runs, "test", loss)
+        theirs = lightgbm_peer.picked(lightgbm_peer.read(task.folder), label, objective)
         figures = {"ours": ours, "LightGBM": theirs["test"], "ratio": ours / theirs["test"]}
         on_validation = mean(runs, "validation", loss) / theirs["validation"]
         table[f"{task.name}: {label}"] = figures | {"validation ratio": on_validation}

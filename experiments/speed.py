@@ -59,14 +59,16 @@ def workload_data(workload: str, folder: Path) -> Data:
         columns, label = plain_keras.batch(workload, rng, count)
         ids = np.concatenate([column.reshape(count, -1) for column in columns], 1)
         ids = np.where(ids > 0, ids - 1 + layout.offsets[layout.field_of_slot], 0).astype(np.int32)
-        return Rows(ids, label[:, 0], np.ones(count, np.float32), np.full(count, domain, np.int32))
+        weight, context = np.ones(count, np.float32), np.zeros((count, 0), np.int32)
+        return Rows(ids, label[:, 0], weight, np.full(count, domain, np.int32), context)
 
     def store(count: int, domain: int) -> Store:
         stored = Store(folder / str(domain), sum(layout.slots), layout.table_size)
         stored.append(draw(count, domain))
         return stored
 
-    preprocessor: Any = SimpleNamespace(layout=layout)
+    preprocessor: Any = SimpleNamespace(layout=layout, columns=[])
+    preprocessor.fields = [SimpleNamespace(size=size) for size in layout.sizes]
     if workload == "text":
         vectors = np.random.default_rng(0).random((layout.table_size, 300), np.float32)
         preprocessor.word_vectors = vectors / 10 - 0.05

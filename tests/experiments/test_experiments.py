@@ -22,7 +22,7 @@ def run(monkeypatch, name, *arguments):
         ("table1", ["--methods=target_only,shared"], "test accuracy"),
         ("table2", [], "seeds that reach it"),
         ("table3", [], "dropped"),
-        ("selection", [], "oracle test AUC"),
+        ("selection", ["--faults=slip", "--peers=no"], "gap closed"),
         ("figure7", [], "step 0: AUC"),
         ("figure8", [], "0.5 to 0.9"),
     ],
@@ -30,10 +30,9 @@ def run(monkeypatch, name, *arguments):
 def test_it_runs_on_a_task_folder(name, options, expected, monkeypatch, capsys):
     Path("task").mkdir()
     for seed, part in enumerate(["source", "train", "validation", "test"]):
-        rows = clicks(200, seed)
-        rows = rows.assign(harmful=rows.shop_id > 7) if part == "source" else rows
-        rows.to_parquet(f"task/{part}.parquet")
-    run(monkeypatch, name, "task", "--seeds=1", *options, *(f"--gin_param={p}" for p in TINY))
+        clicks(200, seed).to_parquet(f"task/{part}.parquet")
+    task = "task:shop_id:colour:age" if name == "selection" else "task"
+    run(monkeypatch, name, task, "--seeds=1", *options, *(f"--gin_param={p}" for p in TINY))
     assert expected in capsys.readouterr().out
 
 
