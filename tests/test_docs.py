@@ -33,7 +33,9 @@ def test_the_worked_example(capsys):
             assert finished.returncode == 0, finished.stderr
     ranked = pd.read_csv("ranked.csv")
     assert np.mean(ranked.kept == (ranked.partner != "adnet")) > 0.99
-    assert re.search(r"where partner is\s+adnet", Path("runs/norway/report.html").read_text())
+    assert re.search(
+        r"partner is adnet: \d+% of the rows", Path("runs/norway/report.html").read_text()
+    )
     predicted, served = map(float, capsys.readouterr().out.split())
     assert (predicted, served) == (pytest.approx(0.87, abs=0.03), pytest.approx(predicted))
 
