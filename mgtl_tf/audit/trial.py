@@ -15,7 +15,7 @@ from mgtl_tf.audit.mixture import measures
 
 FEWEST_ROWS = 50  # on either side
 SURE = 5.0  # standard errors; high, since many segments are tried
-JUNK_SLOPE = 0.35  # as a share of the other rows' slope
+JUNK_SLOPE, PURE_JUNK_SLOPE = 0.35, 0.12  # as shares of the other rows' slope
 LARGE_SHIFT = 1.4  # in log-odds: four times the odds, or a quarter
 
 
@@ -61,8 +61,12 @@ class Trial:
 
     @cached_property
     def slopes(self) -> tuple[float, float, float]:
-        """The rest's, the segment's, and the standard error of their difference."""
-        values, variances = measures(self.lines)
+        """The rest's, the segment's, and the standard error of their difference. Where two classes
+        were swapped, those alone count, since the sound ones would hide it."""
+        (rest, own), errors = self.lines.slope, np.sqrt(self.lines.slope_variance.sum(0))
+        is_lost = (own < PURE_JUNK_SLOPE * rest) & (rest - own > SURE * errors)
+        asked = is_lost if is_lost.sum() >= 2 else slice(None)
+        values, variances = measures(Lines(*(part[:, asked] for part in self.lines)))
         return values[0, 0], values[1, 0], np.sqrt(variances[:, 0].sum())
 
     def slope_is_under(self, share: float, errors: float = SURE) -> bool:
@@ -137,7 +141,7 @@ class Trial:
     @property
     def is_pure_junk(self) -> bool:
         """A real segment may be hard to predict, but seldom has no slope at all."""
-        return self.slope_is_under(0.12)
+        return self.slope_is_under(PURE_JUNK_SLOPE)
 
     @property
     def figures(self) -> Figures:

@@ -22,7 +22,7 @@ def test_the_page_names_the_dropped_segment_and_keeps_cells_as_text():
     source = pd.concat([rows(3000, 0)[::2], rows(3000, 2, invert=True)[1::2]])
     params = [*QUICK, "Report.group_column='<b>town'", "Columns.ignore=['secret']"]
     page = mgtl_tf.train(source, rows(1000, 1), gin_params=params).report.read_text()
-    assert re.search(r"where &lt;b&gt;town is\s+&lt;script&gt;\S+, [0-9]% is kept", page)
+    assert re.search(r"&lt;b&gt;town is &lt;script&gt;\S+: 50% of the rows; their labels run", page)
     assert "AUC within each &lt;b&gt;town" in page
     assert not any(text in page for text in ("<script", "<b>town", "hush", "http:", "https:"))
     pictures = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', page)
