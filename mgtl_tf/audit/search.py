@@ -106,16 +106,23 @@ def _sharpened(suspects: Sequence[Segment]) -> tuple[Segment, Judge]:
             again += _narrowed(lead, second_axes)
         if not (again := [one for one in again if one.fault]):
             return replace(segment, judge=clean), clean
-        # Junk's outline shows best in the slope, and that of other faults in the level too.
-        before, segment = segment, max(again, key=lambda one: one.trial.clarity)
-        if segment.fault in (Fault.TOO_LOW, Fault.TOO_HIGH):
-            segment = max(again, key=lambda one: one.trial.gain)
+        before, segment = segment, _best(again)
         if np.mean(before.holds != segment.holds) < 0.005:
             break
         clean = clean.trusting(trusted & ~segment.holds)
         second_axes = [condition.axis for condition in segment.conditions]
         axes = sorted({*axes, *second_axes})
     return segment, clean
+
+
+def _best(outlines: Sequence[Segment]) -> Segment:
+    """Junk's outline shows best in the slope. There the level may only choose a smaller one that
+    is nearly as clear."""
+    first = max(outlines, key=lambda one: one.trial.clarity)
+    if first.fault not in (Fault.TOO_LOW, Fault.TOO_HIGH):
+        close = (one for one in outlines if one.trial.clarity >= 0.9 * first.trial.clarity)
+        outlines = [one for one in close if one.holds.sum() <= first.holds.sum()]
+    return max(outlines, key=lambda one: one.trial.gain)
 
 
 def _proposals(judge: Judge, trusted: np.ndarray, axes: Sequence[int]) -> list[Segment]:

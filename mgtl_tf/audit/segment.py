@@ -16,6 +16,7 @@ from mgtl_tf.data.features.fields import Dates
 
 OVERWHELMING = 15.0  # standard errors
 STARK_SHIFT = 2.2  # in log-odds: nine times the odds, or a ninth
+JUNK_MARGIN = 1.0  # in log-odds, since a sound value that goes costs more than junk that stays
 
 
 @dataclass(frozen=True)
@@ -99,12 +100,12 @@ class Segment:
         """With the target's evidence on each value. A harsh critic looks like an outage in the
         source, but is harsh in the target too; and such values' rows matter most."""
         (condition, *others), evidence = self.conditions, self.judge.evidence
-        if others or not self.axes[0].is_in_target:
-            return self
-        values, size = evidence.values[condition.axis], len(condition.odds)
-        source, target = (
-            lines(values[rows], size, self.trial.logits[rows], evidence.events[rows])
-            for rows in (self.trusted, evidence.is_target)
-        )
-        odds = condition.odds + mixture.unlikeness(source, target, condition.odds < 0)
-        return replace(self, conditions=[condition._replace(odds=odds)])
+        odds = condition.odds - JUNK_MARGIN * (self.fault is Fault.UNRELATED)
+        if self.axes[0].is_in_target and not others:
+            values = evidence.values[condition.axis]
+            source, target = (
+                lines(values[rows], len(odds), self.trial.logits[rows], evidence.events[rows])
+                for rows in (self.trusted, evidence.is_target)
+            )
+            odds += mixture.unlikeness(source, target, condition.odds < 0)
+        return replace(self, conditions=[condition._replace(odds=odds), *others])
