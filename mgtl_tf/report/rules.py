@@ -11,7 +11,7 @@ from mgtl_tf.audit.findings import Finding, Findings
 from mgtl_tf.audit.search import CLEAR_EFFECT
 from mgtl_tf.audit.trial import Fault
 from mgtl_tf.data.features.fields import Buckets, Category
-from mgtl_tf.data.schema.cells import as_text
+from mgtl_tf.data.schema.cells import as_text, usual_spelling
 from mgtl_tf.data.store.dataset import Data
 
 LISTED, STORED = 8, 100  # how many of a condition's values its text has, and metrics.json
@@ -115,12 +115,11 @@ def _names(
             for chunk, _ in data.examples
         ]
     )
-    first_rows = dict(zip(*np.unique(values, return_index=True), strict=True))
     names = {0: field.describe(0), **field.names}
     names |= {
-        id: cells[int(first_rows[id])].as_py().strip()
+        id: usual_spelling(cells.filter(values == id))
         for id in ids[:STORED]
-        if id in field.names and id in first_rows
+        if id in field.names and counts[id]
     }
     return [names.get(id) for id in ids]
 

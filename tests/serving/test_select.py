@@ -68,6 +68,12 @@ def test_a_mistake_in_the_domain_flags_is_named(flags, message):
         prepared(**{"source": LOG, "target": None} | flags)
 
 
+def test_a_source_is_named_as_most_rows_spell_it():
+    log = LOG.assign(Country=LOG.Country.mask(LOG.index.isin([700, 701]), " fr"))
+    data, _ = prepared(source=log, target=None, domain="country", target_domain="DE")
+    assert data.source_names[0] == "FR"
+
+
 def test_a_warm_start_takes_a_log_with_other_sources(run):
     frozen, flags = ["Recipe.learning_rate=1e-9", "Recipe.max_steps=1"], {"domain": "country"}
     later = pd.concat([LOG[LOG.Country != "NA"], clicks(700, 9).assign(Country="DE")])

@@ -110,6 +110,12 @@ def as_text(values: pa.Array) -> pa.Array:
     return values.cast(pa.string())
 
 
+def usual_spelling(texts: pa.Array) -> str:
+    """Of one value, which some rows may have in another letter case or with spaces."""
+    spellings, counts = pc.value_counts(texts).flatten()
+    return spellings[int(np.argmax(counts))].as_py().strip()
+
+
 def coded(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The distinct cells as text, with "" for null, and each cell's place among them."""
     values = single(values)

@@ -69,11 +69,10 @@ class _Part(Table):
                 others.update(cells.as_text(values[:1000]).drop_null().to_pylist())
             yield chunk.where(is_own)
         if self.is_target and not found:
+            del others[""]
             known = ", ".join(repr(value[:40]) for value, _ in others.most_common(LISTED_VALUES))
-            raise UserError(
-                f"No row of {self.log.name} has {self.value!r} in {name!r}. Its values include "
-                f"{known or 'none'}."
-            )
+            hint = f"Its values include {known}." if known else "That column is empty."
+            raise UserError(f"No row of {self.log.name} has {self.value!r} in {name!r}. {hint}")
 
     def _keys(self, chunk: Chunk) -> np.ndarray:
         return np.asarray(cell_keys(self.column.clean(self.column.read(chunk))))

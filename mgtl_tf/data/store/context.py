@@ -127,7 +127,7 @@ def _with_domains(inputs: Inputs, log: Drawn) -> Context:
     large = [id for id in np.argsort(-counts, kind="stable")[:MAX_DOMAINS] if is_large[id]]
 
     spelt = pa.concat_arrays([cells.as_text(chunk.column(column.name)) for chunk in log.chunks])
-    names = [spelt[int(np.argmax(ids == id))].as_py().strip() for id in large]
+    names = [cells.usual_spelling(spelt.filter(ids == id)) for id in large]
     names += [f"(other values of {column.name})"] * (not np.isin(ids, large).all())
     domains = np.full(field.size, len(names), np.int32)
     domains[large] = 1 + np.arange(len(large))
