@@ -19,7 +19,7 @@ from mgtl_tf.audit.evidence import Evidence
 from mgtl_tf.audit.judge import Judge
 from mgtl_tf.audit.segment import OVERWHELMING, Segment
 from mgtl_tf.audit.splits import Condition, splits
-from mgtl_tf.audit.trial import JUNK_SLOPE, Fault, Trial
+from mgtl_tf.audit.trial import INSIDE, JUNK_SLOPE, Fault, Trial
 
 MAX_RULES, MAX_CONDITIONS = 6, 2
 MAX_CLEARED = 3  # the search ends when so many suspects have proved sound
@@ -41,6 +41,9 @@ def search(evidence: Evidence) -> tuple[list[Rule], np.ndarray]:
     errors."""
     judge, trusted, found = Judge.of(evidence), ~evidence.is_target, 0
     rules, cleared, suspects = list[Rule](), list[Segment](), _suspects(judge, trusted)
+    if not suspects and judge.source_effect < CLEAR_EFFECT and not _against_all(judge, trusted):
+        # The source's rule is not the target's, but junk follows neither.
+        suspects = _suspects(judge.trusting(trusted), trusted)
     while suspects and found < MAX_RULES and len(cleared) < MAX_CLEARED:
         segment, clean = _sharpened(suspects)
         if segment.fault and clean.gain_over(judge) > segment.needed_gain:
@@ -77,7 +80,9 @@ def _against_all(judge: Judge, trusted: np.ndarray) -> Rule | None:
         return None
     if trial.slope_is_under(-JUNK_SLOPE):
         return Rule((), Fault.CONTRARY, trial)
-    return Rule((), Fault.UNRELATED, trial) if trial.slope_is_under(0.1) else None
+    # Labels that the source's own model can predict follow another rule, and are no junk.
+    has_rule = replace(trial, logits=judge.source.logits()).has_slope(INSIDE)
+    return Rule((), Fault.UNRELATED, trial) if trial.slope_is_under(0.1) and not has_rule else None
 
 
 def _suspects(judge: Judge, trusted: np.ndarray) -> list[Segment]:

@@ -11,10 +11,10 @@ from mgtl_tf.audit.evidence import Axis
 from mgtl_tf.audit.judge import Judge
 from mgtl_tf.audit.logistic import lines
 from mgtl_tf.audit.splits import Condition
-from mgtl_tf.audit.trial import LARGE_SHIFT, SURE, Fault, Trial
+from mgtl_tf.audit.trial import JUNK_SLOPE, LARGE_SHIFT, SURE, Fault, Trial
 from mgtl_tf.data.features.fields import Dates
 
-OVERWHELMING = 15.0  # standard errors
+CLEAR_DENIAL, PLAIN, OVERWHELMING = 3.5, 10.0, 15.0  # standard errors
 STARK_SHIFT = 2.2  # in log-odds: nine times the odds, or a ninth
 JUNK_MARGIN = 1.0  # in log-odds, since a sound value that goes costs more than junk that stays
 
@@ -67,10 +67,17 @@ class Segment:
             is_flatter = all(condition.is_flatter for condition in self.conditions)
             is_shifted = is_outlier and abs(trial.shift) > LARGE_SHIFT
             return trial.fault if is_flatter or is_shifted else Fault.NONE
+        # The hidden column may itself decide these labels. The target's model would know.
         if trial.fault is Fault.UNRELATED:
-            # The hidden column may itself decide these labels. The target's model would know.
             rest, own, error = replace(trial, logits=self.judge.target.logits()).slopes
-            return Fault.NONE if own > rest / 2 + 2 * error else trial.fault
+            if own > rest / 2 + 2 * error:
+                return Fault.NONE
+        # The target may have tastes of its own, while the source's rows agree with one another.
+        if trial.is_junk and not (trial.is_pure_junk and self.denial > CLEAR_DENIAL):
+            logits = self.judge.source.logits([axis.column for axis in self.axes])
+            rest, own, error = replace(trial, logits=logits).slopes
+            if rest > 0 and own > JUNK_SLOPE * rest + 2 * error:
+                return Fault.NONE
         return trial.fault
 
     @property
@@ -86,15 +93,15 @@ class Segment:
         trial, denial = self.trial, self.denial
         is_context = any(not a.is_in_target or isinstance(a.field, Dates) for a in self.axes)
         if trial.is_pure_junk:
-            is_plain = trial.slope_is_under(1, OVERWHELMING)
+            is_sure = trial.slope_is_under(1, OVERWHELMING)
             is_large = trial.inside.sum() > 0.1 * self.trusted.sum()  # more than a few odd users
-            if is_context or denial > 3.5 or is_plain and is_large:
+            if is_context or denial > CLEAR_DENIAL or is_sure and is_large:
                 return -SURE
-            return 0.5 if is_plain else 2.0
+            return -2.0 if trial.slope_is_under(1, PLAIN) else 2.0
         is_stark = trial.is_junk or abs(trial.shift) > STARK_SHIFT
         if is_context or is_stark and denial > OVERWHELMING:
             return -2.0
-        return 0.0 if is_stark and denial > SURE else 2.0
+        return 0.0 if denial > (SURE if is_stark else PLAIN) else 2.0
 
     def checked_by_value(self) -> "Segment":
         """With the target's evidence on each value. A harsh critic looks like an outage in the

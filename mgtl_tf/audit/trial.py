@@ -13,6 +13,7 @@ from mgtl_tf.audit.evidence import Evidence
 from mgtl_tf.audit.logistic import Lines, lines, log_losses, small_fit
 from mgtl_tf.audit.mixture import measures
 
+REST, INSIDE = 0, 1
 FEWEST_ROWS = 50  # on either side
 SURE = 5.0  # standard errors; high, since many segments are tried
 JUNK_SLOPE, PURE_JUNK_SLOPE = 0.35, 0.12  # as shares of the other rows' slope
@@ -69,6 +70,10 @@ class Trial:
         values, variances = measures(Lines(*(part[:, asked] for part in self.lines)))
         return values[0, 0], values[1, 0], np.sqrt(variances[:, 0].sum())
 
+    def has_slope(self, side: int) -> bool:
+        values, variances = measures(self.lines)
+        return values[side, 0] > SURE * np.sqrt(variances[side, 0])
+
     def slope_is_under(self, share: float, errors: float = SURE) -> bool:
         rest, own, error = self.slopes
         return rest > 0 and own < share * rest and rest - own > errors * error
@@ -122,8 +127,7 @@ class Trial:
             return Fault.NONE
         (rest, own, _), is_shifted = self.slopes, abs(self.shift) > LARGE_SHIFT
         # The rest has no slope if the column gives the label away.
-        rest_error = np.sqrt(measures(self.lines)[1][0, 0])
-        if not (is_shifted or self.is_junk) or rest < SURE * rest_error:
+        if not (is_shifted or self.is_junk) or not self.has_slope(REST):
             return Fault.NONE
         share, error = self.shared
         if share > max(0.65 if self.is_pure_junk else 0.4, 2 * error):

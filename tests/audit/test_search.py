@@ -92,6 +92,14 @@ def test_rows_stay_without_clear_evidence_of_a_fault(case):
     assert (rows.is_faulty.sum(), found) == (0, [])
 
 
+def test_a_source_with_a_rule_of_its_own_loses_only_its_junk():
+    rows = clicks(ROWS, 0)
+    rows["label"] = (rows.age + np.random.default_rng(6).logistic(0, 4, ROWS) > 40).astype(int)
+    assert audited(rows)[1] == []
+    rows, _, _ = audited(with_partners(rows))
+    assert np.array_equal(rows.is_faulty, rows.Partner < "C")
+
+
 @pytest.mark.parametrize("objective", ["classes", "number"])
 def test_other_objectives(objective):
     def relabelled(rows):
