@@ -28,7 +28,7 @@ from mgtl_tf.objectives import OBJECTIVES
 from mgtl_tf.runs.fitting import train_method
 
 Figures = dict[str, float]
-SHARE, DRAWS = 0.1, 4
+SHARE, DRAWS = 0.1, 8
 
 
 @dataclass
