@@ -16,7 +16,7 @@ setup(
     description="Learns which rows of a large source help a small target, and exports the model.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
-    python_requires=">=3.11",
+    python_requires=">=3.14",
     packages=[*find_packages(include=["mgtl_tf", "mgtl_tf.*"]), *GIN_PACKAGES],
     package_dir={"mgtl_tf.gin": "gin"},
     package_data={"": ["*.gin", "*.html"]},
