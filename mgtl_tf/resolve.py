@@ -44,7 +44,7 @@ def resolve(
     method: str | None = None,
     encoder: Any = None,
     **flags: Any,
-) -> "Config":
+) -> Config:
     """Later files win over earlier ones, `params` over files, and flags over all. `method` names a
     file in gin/methods, which chooses the method and leaves the rest to the others."""
     # Scoring needs none of these, and they take seconds to import.

@@ -3,17 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def map_ahead(
+def map_ahead[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int = 2
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """`map`, in order, that works at most `threads` items ahead of its consumer.
 
     `Executor.map` would read all the items into memory first.

@@ -5,14 +5,13 @@ import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.errors import UserError
 
-Value = TypeVar("Value")
 # tf.distribute numbers its own collectives from 1.
 GROUP_KEY = 1 << 20
 PIECE_WORDS = 1 << 22  # gRPC carries at most 2 GB in a message
@@ -30,7 +29,7 @@ class Workers:
     def is_chief(self) -> bool:
         return self.index == 0
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Every worker's `value`. Raises the error of any worker that failed instead."""
         if self.count == 1:
             return [value]
@@ -40,7 +39,7 @@ class Workers:
                 raise _Heard(f"Worker {index}: {received}")
         return values
 
-    def from_chief(self, value: Value) -> Value:
+    def from_chief[Value](self, value: Value) -> Value:
         return self.gather(value if self.is_chief else None)[0]  # type: ignore[return-value]
 
     def total(self, counts: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ class Findings(Layer):
         self.effects = fixed(sources)
 
     @classmethod
-    def for_data(cls, data: Data) -> "Findings":
+    def for_data(cls, data: Data) -> Findings:
         return cls(axes_of(data), data.domains - 1)
 
     def audit(self, data: Data, features: Callable[[np.ndarray], np.ndarray]) -> None:

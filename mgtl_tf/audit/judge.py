@@ -23,7 +23,7 @@ class Model:
     weights: np.ndarray  # [design's columns, folds × questions]
 
     @classmethod
-    def fit(cls, evidence: Evidence, rows: np.ndarray) -> "Model":
+    def fit(cls, evidence: Evidence, rows: np.ndarray) -> Model:
         counted = evidence.fold[rows, None] != np.arange(FOLDS).repeat(evidence.events.shape[1])
         events = np.tile(evidence.events[rows], FOLDS)
         return cls(evidence, ridge(evidence.design[rows], events, counted, PENALTY))
@@ -54,7 +54,7 @@ class Judge:
     weighed_on: np.ndarray  # the rows that decide how much each model counts
 
     @classmethod
-    def of(cls, evidence: Evidence) -> "Judge":
+    def of(cls, evidence: Evidence) -> Judge:
         """It learns from the whole source, but a source that misleads cannot vouch for itself."""
         own = evidence.is_target
         return cls(Model.fit(evidence, own), Model.fit(evidence, ~own), own)
@@ -63,7 +63,7 @@ class Judge:
     def evidence(self) -> Evidence:
         return self.target.evidence
 
-    def trusting(self, rows: np.ndarray) -> "Judge":
+    def trusting(self, rows: np.ndarray) -> Judge:
         evidence = self.evidence
         some = rows & (np.cumsum(rows) <= WEIGHING_ROWS)
         return Judge(self.target, Model.fit(evidence, rows), evidence.is_target | some)
@@ -81,7 +81,7 @@ class Judge:
         parts = self.target.logits(blind_to), self.source.logits(blind_to)
         return _weighted(parts, self.evidence.events, self.weighed_on)
 
-    def gain_over(self, other: "Judge") -> float:
+    def gain_over(self, other: Judge) -> float:
         """How much better it predicts the target's rows, in standard errors."""
         gains = other._target_losses - self._target_losses
         return gains.mean() / (gains.std() + 1e-9) * len(gains) ** 0.5

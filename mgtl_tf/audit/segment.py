@@ -50,7 +50,7 @@ class Segment:
             self.holds[evidence.is_target] if is_in_target else None,
         )
 
-    def resembles(self, other: "Segment") -> bool:
+    def resembles(self, other: Segment) -> bool:
         own, others = self.holds & self.trusted, other.holds & self.trusted
         return bool(np.sum(own & others) > 0.3 * np.sum(own | others))
 
@@ -103,7 +103,7 @@ class Segment:
             return -2.0
         return 0.0 if denial > (SURE if is_stark else PLAIN) else 2.0
 
-    def checked_by_value(self) -> "Segment":
+    def checked_by_value(self) -> Segment:
         """With the target's evidence on each value. A harsh critic looks like an outage in the
         source, but is harsh in the target too; and such values' rows matter most."""
         (condition, *others), evidence = self.conditions, self.judge.evidence

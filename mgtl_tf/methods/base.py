@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import keras
 import numpy as np
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 Logs = dict[str, tf.Tensor]
 Score = Callable[[tf.Tensor], tf.Tensor]  # of ids [rows, slots]
-Part = TypeVar("Part")
 
 
 class Batch(NamedTuple):
@@ -65,7 +64,7 @@ class Phase:
             for place, variable in enumerate(learner.optimizer.variables)
         }
 
-    def limited_to(self, steps: int) -> "Phase":
+    def limited_to(self, steps: int) -> Phase:
         """At most `steps`, rounded up to whole episodes."""
         episodes = min(math.ceil(steps / self.schedule.episode_length), self.schedule.episodes)
         return replace(self, schedule=replace(self.schedule, episodes=episodes))
@@ -130,7 +129,7 @@ class Method(ABC):
     needs_binary_labels = False
     threshold = 0.0  # a source row is kept if its score is above this
     bound: float | None = None  # if rows are weighted: the weight of a row whose score is 1
-    findings: "Findings | None" = None  # if it audits the source
+    findings: Findings | None = None  # if it audits the source
 
     def __init__(self, setup: Setup) -> None:
         self.networks, self.data, self.recipe = setup
@@ -168,7 +167,7 @@ class Method(ABC):
     def keep(self, scores: Any) -> Any:
         return is_kept(scores, self.threshold)
 
-    def track(self, name: str, part: Part) -> Part:
+    def track[Part](self, name: str, part: Part) -> Part:
         """Makes a layer, a Keras variable or a list of them a part of the checkpoints."""
         self._tracked[name] = part
         return part

@@ -7,14 +7,14 @@ loop, and an episode is one. So this uses the collective ops that lie beneath it
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.workers import GROUP_KEY
 
-Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
+type Gradient = tf.Tensor | tf.IndexedSlices
 # A collective's key is tied to one shape, so rows are padded to the next of these counts.
 ROW_COUNTS = np.unique(np.geomspace(64, 2**24, 128).round().astype(np.int32))
 

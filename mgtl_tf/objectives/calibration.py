@@ -25,11 +25,11 @@ class Calibration(NamedTuple):
         return self.slope * outputs + self.shift
 
     @classmethod
-    def none(cls, outputs: int) -> "Calibration":
+    def none(cls, outputs: int) -> Calibration:
         return cls(1.0, np.zeros(outputs))
 
     @classmethod
-    def fit(cls, objective: "Objective", rows: Rows, outputs: np.ndarray) -> "Calibration":
+    def fit(cls, objective: Objective, rows: Rows, outputs: np.ndarray) -> Calibration:
         weight = rows.weight / rows.weight.mean(dtype=np.float64)
         centre = np.average(outputs, 0, weight)
         centred, observed = outputs - centre, np.asarray(objective.observed(rows))

@@ -37,7 +37,7 @@ class Contents:
     def config_text(self) -> str:
         return self.folder.config.read_text(encoding="utf-8-sig")
 
-    def changes(self, config: "Config", fingerprints: dict[str, str]) -> list[str]:
+    def changes(self, config: Config, fingerprints: dict[str, str]) -> list[str]:
         """How a run of this config on this data would differ from the folder's."""
         stored = self.folder.read_identity()
         before = Identity(stored.get("settings", {}), stored.get("data", {}))

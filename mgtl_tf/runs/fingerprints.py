@@ -34,7 +34,7 @@ def _of_encoder(make: Callable[[], keras.Layer]) -> str:
     for part in layer._flatten_layers():
         try:
             settings = keras.saving.serialize_keras_object(part)
-        except (NotImplementedError, TypeError, ValueError):
+        except NotImplementedError, TypeError, ValueError:
             settings = None
         plain = {k: v for k, v in vars(part).items() if k[0] != "_" and _is_plain(v)}
         own = [kind for kind in type(part).__mro__ if not kind.__module__.startswith("keras")]

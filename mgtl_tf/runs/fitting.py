@@ -37,7 +37,7 @@ def train_method(
     summaries: Summaries | None = None,
     checkpoint: Path | None = None,
     distribution: Distribution | None = None,
-) -> "Fitted":
+) -> Fitted:
     """`method` has to be built in the scope of `distribution`."""
     summaries = summaries or Summaries(None, quiet=True)
     trainer = Trainer(method, seed, summaries, checkpoint, distribution)
@@ -115,7 +115,7 @@ class Fitted:
             method.name, self.test_outputs, outcomes, self.example_scores, method.threshold
         )
 
-    def is_clearly_worse_than(self, other: "Fitted") -> bool:
+    def is_clearly_worse_than(self, other: Fitted) -> bool:
         """On validation: clearly worse in loss or in score, and no better in the other."""
         objective, rows, harms = self.method.objective, self.method.data.validation, []
         for metric in (objective.loss_metric, objective.score_metric):

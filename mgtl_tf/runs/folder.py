@@ -39,12 +39,12 @@ class RunFolder:
         return sorted({*vars(self).values(), *comparison} - {self.path})
 
     @classmethod
-    def named_after(cls, prefix: str, identity: Identity) -> "RunFolder":
+    def named_after(cls, prefix: str, identity: Identity) -> RunFolder:
         """The default: one folder per identity, so the same command finds its run."""
         return cls(f"runs/{prefix}-{identity.digest[:6]}")
 
     @classmethod
-    def finished(cls, path: str | Path) -> "RunFolder":
+    def finished(cls, path: str | Path) -> RunFolder:
         folder = cls(path)
         if not folder.metrics.exists():
             if folder.config.exists():
@@ -69,7 +69,7 @@ class RunFolder:
             stored = json.loads(self._identity.read_bytes())
             _check_version(self.path, stored.get("format_version", 0))
             return stored | {"data": dict(stored["data"])}
-        except (ValueError, KeyError, TypeError, AttributeError, IsADirectoryError):
+        except ValueError, KeyError, TypeError, AttributeError, IsADirectoryError:
             raise UserError(
                 f"{self._identity} is damaged, or is not a run's. Choose another --run_dir."
             ) from None

@@ -16,7 +16,7 @@ class Identity(NamedTuple):
             json.dumps(list(map(dict, self)), sort_keys=True).encode()
         ).hexdigest()
 
-    def changes_to(self, now: "Identity") -> list[str]:
+    def changes_to(self, now: Identity) -> list[str]:
         """In words."""
         settings = [
             f"{name.rpartition('/')[2]} was {self.settings.get(name, 'unset')} and is now "

@@ -81,7 +81,7 @@ def as_finished(folder: RunFolder) -> Contents:
     return FORMATS[folder.read_metrics()["format_version"]](folder)
 
 
-def unfinished_folder(prefix: str, config: "Config", data: dict[str, str]) -> RunFolder | None:
+def unfinished_folder(prefix: str, config: Config, data: dict[str, str]) -> RunFolder | None:
     """This run's default folder, if an older format began it: they named it by another hash."""
     for folder in map(RunFolder, sorted(Path("runs").glob(f"{prefix}-??????"))):
         if folder.has_work and not folder.metrics.exists():
@@ -106,7 +106,7 @@ def load_checkpoint(path: Path, method: Method) -> Checkpoint | None:
     return _Positional(checkpoint.progress, checkpoint.groups)
 
 
-def result_settings(path: Path, config: "Config") -> Mapping[str, str]:
+def result_settings(path: Path, config: Config) -> Mapping[str, str]:
     """The settings of one of `compare`'s stored results, as far as `config` has them too."""
     stored = json.loads(path.read_bytes())
     return (
@@ -126,7 +126,7 @@ class _Format2(Contents):
         stored = dict(re.findall(r"(?m)^(\S+) = (.*)$", text))
         return text + "".join(f"\n{k} = {v}" for k, v in self.repairs(stored).items())
 
-    def changes(self, config: "Config", fingerprints: dict[str, str]) -> list[str]:
+    def changes(self, config: Config, fingerprints: dict[str, str]) -> list[str]:
         identity = self.folder.read_identity()
         stored = identity.get("all", {})
         before = Identity(_settings(stored, self.repairs(stored), config), identity["data"])
@@ -168,7 +168,7 @@ class _Format2(Contents):
 
 
 class _Format1(_Format2):
-    def changes(self, config: "Config", fingerprints: dict[str, str]) -> list[str]:
+    def changes(self, config: Config, fingerprints: dict[str, str]) -> list[str]:
         """Its fingerprints left out partitions, columns' names and the user's encoder."""
         own = {k: re.sub(r":\w+", "", one) for k, one in fingerprints.items() if k != "encoder"}
         return super().changes(config, own)
@@ -252,7 +252,7 @@ def _repairs(stored: Mapping[str, str]) -> dict[str, str]:
 
 
 def _settings(
-    stored: Mapping[str, str], repairs: Mapping[str, str], config: "Config"
+    stored: Mapping[str, str], repairs: Mapping[str, str], config: Config
 ) -> dict[str, str]:
     """gin's text as a config's values. A setting that it lacks had its default. One that `config`
     has either as `stored` or as repaired is unchanged."""
@@ -270,7 +270,7 @@ def _settings(
 def _value(text: str) -> Any:
     try:
         return json.loads(json.dumps(ast.literal_eval(text)))  # with lists for tuples
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text
 
 

@@ -32,7 +32,7 @@ class SelectorExport:
         self.expected = self.score(self.preprocessor.read(self._checked))["keep_probability"]
 
     @classmethod
-    def all_of(cls, method: Method, target_rows: Chunk) -> list["SelectorExport"]:
+    def all_of(cls, method: Method, target_rows: Chunk) -> list[SelectorExport]:
         data = method.data
         count = data.domains - 1 if data.context.domains is None else 1
         return [cls(method, 1 + n, target_rows) for n in range(count * method.scores_source)]

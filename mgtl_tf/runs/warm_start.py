@@ -89,7 +89,7 @@ class EarlierRun:
             named = self.contents.named(self.weights, model).items()
             stored = {k.removeprefix(f"{part}/"): v for k, v in named if k.startswith(f"{part}/")}
             self._assign(model, stored, data)
-        except (ValueError, IndexError, KeyError):
+        except ValueError, IndexError, KeyError:
             raise UserError(
                 f"Cannot start from {self.folder.path}: its model has other layer sizes or "
                 f"another number of sources. See {self.folder.config}."

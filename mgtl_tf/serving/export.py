@@ -70,11 +70,11 @@ def _module(preprocessor: Preprocessor, score: Callable) -> tuple[tf.Module, dic
 
     @traced(*(tf.TensorSpec(c.spec.shape, c.spec.dtype, names[c.name]) for c in columns))
     def from_tensors(*values: tf.Tensor) -> dict[str, tf.Tensor]:
-        return scored(map(forms.from_tensor, columns, values))
+        return scored(map(forms.from_tensor, columns, values, strict=True))
 
     @traced(*(tf.TensorSpec([None], tf.string, name) for name in names.values()))
     def from_strings(*values: tf.Tensor) -> dict[str, tf.Tensor]:
-        return scored(map(forms.from_text, columns, values))
+        return scored(map(forms.from_text, columns, values, strict=True))
 
     @traced(tf.TensorSpec([None], tf.string, "examples"))
     def from_examples(examples: tf.Tensor) -> dict[str, tf.Tensor]:

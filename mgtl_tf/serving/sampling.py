@@ -50,7 +50,7 @@ def sample(
             wanted[rows[balanced(ids[rows], labels[rows], count, rng)]] = True
         taken += count
         ends = np.cumsum([len(one.chunk) for one in block])
-        yield from map(Scored.where, block, np.split(wanted, ends[:-1]))
+        yield from map(Scored.where, block, np.split(wanted, ends[:-1]), strict=True)
 
 
 def balanced(

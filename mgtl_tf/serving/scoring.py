@@ -34,7 +34,7 @@ class Scored(NamedTuple):
     ids: Any
     wanted: np.ndarray | None = None  # the rows to write, if not all
 
-    def where(self, wanted: np.ndarray) -> "Scored":
+    def where(self, wanted: np.ndarray) -> Scored:
         """Those rows alone, as they were given."""
         return self._replace(added={}, wanted=wanted)
 

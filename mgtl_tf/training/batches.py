@@ -31,7 +31,7 @@ def episode_batches(
 
 def episodes(
     data: Data, schedule: Schedule, seed: int, step: int, workers: Workers = ALONE
-) -> Generator[Batch, None, None]:
+) -> Generator[Batch]:
     """Each episode from `step` to the schedule's end, read while the one before it trains."""
     steps = range(step, schedule.steps, schedule.episode_length)
     return map_ahead(lambda at: episode_batches(data, schedule, seed, at, workers), steps, 1)

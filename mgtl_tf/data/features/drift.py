@@ -33,7 +33,7 @@ class Usual:
     unseen_share: float = 0.0
 
     @classmethod
-    def of(cls, column: Column, preprocessor: Preprocessor, ids: np.ndarray) -> "Usual":
+    def of(cls, column: Column, preprocessor: Preprocessor, ids: np.ndarray) -> Usual:
         """`ids` are rows like those to be scored, which the vocabulary has not seen."""
         place = preprocessor.place_of(column)
         field, offset = preprocessor.fields[place], int(preprocessor.layout.offsets[place])

@@ -34,7 +34,7 @@ class Layout:
         return {name: np.asarray(value).tolist() for name, value in asdict(self).items()}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Layout":
+    def from_config(cls, config: dict[str, Any]) -> Layout:
         return cls(**config)
 
     def __len__(self) -> int:

@@ -102,7 +102,7 @@ class Preprocessor:
         }
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Preprocessor":
+    def from_json(cls, stored: Mapping[str, Any]) -> Preprocessor:
         fields = [FIELDS[field.pop("type")](**field) for field in map(dict, stored["fields"])]
         return cls(list(map(Column.from_json, stored["columns"])), fields, stored["one_vocabulary"])
 

@@ -5,7 +5,7 @@ import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,6 @@ from mgtl_tf.data.schema.row_keys import cell_keys, is_constant
 from mgtl_tf.data.schema.spelling import decomposed, fingerprints
 from mgtl_tf.data.schema.strings import Strings
 
-Lookup = TypeVar("Lookup", bound=Category)
 MATCHED_VALUES = 200_000  # the commonest of each column, by which two are compared
 REPEATED_SHARE = 0.02  # of the rows; with fewer that share their value, a column is of unique ids
 
@@ -128,7 +127,9 @@ def keys_of(values: Sequence[str]) -> list[int]:
     return fingerprints(decomposed(tf.constant(values, tf.string))).numpy().tolist()
 
 
-def with_values(field: Lookup, values: Sequence[str], common: set[str], most: int) -> Lookup:
+def with_values[Lookup: Category](
+    field: Lookup, values: Sequence[str], common: set[str], most: int
+) -> Lookup:
     """Appends those that are new to the field, so that every old id keeps its place."""
     by_key = dict(zip(keys_of(values), values, strict=True))
     keys = list(dict.fromkeys([*field.keys, *by_key]))[: max(most, len(field.keys))]

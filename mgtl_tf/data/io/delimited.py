@@ -86,7 +86,7 @@ class Csv:
                 for table in parser.read(file, block, stream):
                     yield file, table
 
-    def _parser(self, file: DataFile, block: bytes) -> "_Parser":
+    def _parser(self, file: DataFile, block: bytes) -> _Parser:
         skipped = self.skip_rows or 0
         lines = [
             line[0] for line in itertools.islice(LINE.finditer(block), skipped + sheets.HEAD_ROWS)
@@ -137,7 +137,7 @@ class _Parser:
     def quote(self) -> str:
         return '"' if self.settings.quote is None else self.settings.quote
 
-    def with_header(self, head: Sequence[str]) -> tuple["_Parser", int]:
+    def with_header(self, head: Sequence[str]) -> tuple[_Parser, int]:
         """With the header's names, and the number of lines up to its end."""
         reader = replace(self, padded=self.delimiter != " ")._rows("".join(head))
         rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)

@@ -37,7 +37,7 @@ def from_columns(names: Sequence[Any], columns: Sequence[Any]) -> pa.Table:
                 "mixed"
             ):
                 raise TypeError  # Arrow takes a number among dates for microseconds
-        except (pa.ArrowException, OverflowError, TypeError):
+        except pa.ArrowException, OverflowError, TypeError:
             array, mark = pa.array([_text(value) for value in values], pa.string()), UNTYPED
         fields.append(pa.field(str(name), array.type, metadata=mark))
         arrays.append(array)

@@ -41,7 +41,7 @@ class Filtered(Table):
         try:
             try:
                 holds = evaluate(expression, table)
-            except (duckdb.BinderException, duckdb.ConversionException):
+            except duckdb.BinderException, duckdb.ConversionException:
                 holds = evaluate(expression, _unwrapped(table))
         except duckdb.Error as error:
             cause = str(error).splitlines()[0]

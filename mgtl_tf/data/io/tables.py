@@ -92,10 +92,10 @@ class Chunk:
         """`UNTYPED`, `WRAPPED`, or else the column's type means what it says."""
         return self.table.field(self.spelling(name)).metadata
 
-    def take(self, rows: Any) -> "Chunk":
+    def take(self, rows: Any) -> Chunk:
         return replace(self, table=self.table.take(rows))
 
-    def where(self, wanted: np.ndarray) -> "Chunk":
+    def where(self, wanted: np.ndarray) -> Chunk:
         return self if wanted.all() else self.take(np.flatnonzero(wanted))
 
 
@@ -133,7 +133,7 @@ class Table(ABC):
                         meaning.update(repr(values.to_pylist()).encode())
         return f"{cells.hexdigest()}:{meaning.hexdigest()}"
 
-    def share(self, index: int, count: int) -> "Table":
+    def share(self, index: int, count: int) -> Table:
         """One of `count` disjoint parts of about equal size."""
         return EveryNth(self, index, count) if count > 1 else self
 

@@ -54,7 +54,7 @@ class Column:
     is_lenient: bool = False  # whether a cell that cannot be read is missing, and not an error
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Column":
+    def from_json(cls, stored: Mapping[str, Any]) -> Column:
         values: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
         return cls(**values)
 

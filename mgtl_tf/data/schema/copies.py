@@ -16,7 +16,7 @@ class Keyed(NamedTuple):
     keys: np.ndarray
     labels: np.ndarray
 
-    def where(self, rows: np.ndarray) -> "Keyed":
+    def where(self, rows: np.ndarray) -> Keyed:
         return Keyed(self.keys[rows], self.labels[rows])
 
 

@@ -17,16 +17,16 @@ class Strings(NamedTuple):
     splits: tf.Tensor
 
     @classmethod
-    def spec(cls) -> "Strings":
+    def spec(cls) -> Strings:
         return cls(*(tf.TensorSpec([None], dtype) for dtype in (tf.string, tf.int32, tf.int32)))
 
     @classmethod
-    def of_lists(cls, lists: tf.RaggedTensor) -> "Strings":
+    def of_lists(cls, lists: tf.RaggedTensor) -> Strings:
         distinct, places = tf.unique(lists.values)
         return cls(distinct, places, tf.cast(lists.row_splits, tf.int32))
 
     @classmethod
-    def of_cells(cls, cells: tf.Tensor) -> "Strings":
+    def of_cells(cls, cells: tf.Tensor) -> Strings:
         """From one value per row."""
         distinct, places = tf.unique(cells)
         return cls(distinct, places, tf.range(tf.size(cells) + 1))
@@ -45,13 +45,13 @@ class Strings(NamedTuple):
         count = tf.size(self.places)
         return tf.cumsum(tf.math.bincount(self.splits[1:], minlength=count + 1))[:count]
 
-    def only(self, kept: tf.Tensor) -> "Strings":
+    def only(self, kept: tf.Tensor) -> Strings:
         """Without the items where `kept` is false."""
         before = tf.pad(tf.cumsum(tf.cast(kept, tf.int32)), [[1, 0]])
         places = tf.gather(self.places, tf.where(kept)[:, 0])
         return Strings(self.distinct, places, tf.gather(before, self.splits))
 
-    def without_empty(self) -> "Strings":
+    def without_empty(self) -> Strings:
         is_filled = self.distinct != ""
         return tf.cond(
             tf.reduce_all(is_filled),
@@ -59,7 +59,7 @@ class Strings(NamedTuple):
             lambda: self.only(tf.gather(is_filled, self.places)),
         )
 
-    def last(self, count: int) -> "Strings":
+    def last(self, count: int) -> Strings:
         """Each row's last `count` items."""
         return self.only(
             tf.range(tf.size(self.places)) >= tf.gather(self.splits[1:], self.rows) - count

@@ -38,7 +38,7 @@ EXAMPLE_ROWS = 20_000
 @dataclass
 class Data:
     preprocessor: Preprocessor
-    objective: "Objective"  # adapted to the training rows
+    objective: Objective  # adapted to the training rows
     source: Store  # all sources, mixed
     target: Store
     validation: Rows

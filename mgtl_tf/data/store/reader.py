@@ -51,7 +51,7 @@ class _Tally:
     dropped: Counter[str] = field(default_factory=Counter)  # by label
     cut: Counter[str] = field(default_factory=Counter)  # by column
 
-    def __add__(self, other: "_Tally") -> "_Tally":
+    def __add__(self, other: _Tally) -> _Tally:
         return _Tally(self.dropped + other.dropped, self.cut + other.cut)
 
 

@@ -18,19 +18,19 @@ class Rows(NamedTuple):
     domain: Any  # int32
     context: Any  # int32 [rows, fields]: see `Context`. It is for the selector alone.
 
-    def take(self, rows: Any) -> "Rows":
+    def take(self, rows: Any) -> Rows:
         if tf.is_tensor(self.ids):
             return Rows(*(tf.gather(part, rows) for part in self))
         return Rows(*(part[rows] for part in self))
 
-    def where(self, wanted: Any) -> "Rows":
+    def where(self, wanted: Any) -> Rows:
         return self.take(tf.where(wanted)[:, 0] if tf.is_tensor(self.ids) else wanted)
 
-    def as_target(self) -> "Rows":
+    def as_target(self) -> Rows:
         """The rows as if the target's, so that they train the head that will serve it."""
         return self._replace(domain=self.domain * TARGET)
 
     @staticmethod
-    def join(parts: Sequence["Rows"]) -> "Rows":
+    def join(parts: Sequence[Rows]) -> Rows:
         concat = tf.concat if tf.is_tensor(parts[0].ids) else np.concatenate
         return Rows(*(concat(columns, 0) for columns in zip(*parts, strict=True)))

@@ -47,7 +47,7 @@ class PackedMatchingAttention(MatchingAttention):
         else:
             terms.append(tf.gather(tf.matmul(vectors, kernels[0]), side.word))
             del blocks[0], kernels[0]
-        terms += map(tf.matmul, blocks, kernels)
+        terms += map(tf.matmul, blocks, kernels, strict=True)
         return tf.nn.relu(tf.nn.bias_add(tf.add_n(terms), layer.bias))
 
 
