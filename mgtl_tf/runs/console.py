@@ -25,7 +25,7 @@ def describe(inputs: Inputs, data: Data) -> Iterator[str]:
     by_kind: dict[str, list[str]] = defaultdict(list)
     for column in data.preprocessor.columns:
         by_kind[column.kind].append(column.name)
-    by_kind["not for the model, as the target lacks them"] = list(data.source_only)
+    by_kind["for the selector only, not the model"] = list(data.source_only)
     by_kind["missing in a source"] = list(data.target_only)
     yield from (f"  {kind}: {', '.join(names)}" for kind, names in by_kind.items() if names)
     yield from (f"Note: {note}" for note in data.notes)

@@ -68,6 +68,17 @@ def test_a_mistake_in_the_domain_flags_is_named(flags, message):
         prepared(**{"source": LOG, "target": None} | flags)
 
 
+@pytest.mark.parametrize("path", ["log.csv", "log.parquet"])
+def test_a_column_that_is_empty_for_the_target_does_not_reach_the_model(path):
+    is_source = LOG.Country != "DE"
+    log = LOG.assign(partner=LOG.colour.where(is_source), fee=LOG.price.where(is_source))
+    (log.to_csv if path == "log.csv" else log.to_parquet)(path, index=False)
+    data, _ = prepared(source=path, target=None, domain="country", target_domain="DE")
+    features = [column.name for column in data.preprocessor.columns]
+    assert features == ["age", "colour", "price", "shop_id"]
+    assert {field.column for field in data.context.fields} >= {"partner", "fee"}
+
+
 def test_a_source_is_named_as_most_rows_spell_it():
     log = LOG.assign(Country=LOG.Country.mask(LOG.index.isin([700, 701]), " fr"))
     data, _ = prepared(source=log, target=None, domain="country", target_domain="DE")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mgtl_tf.data.io.inputs import Inputs
 from mgtl_tf.data.io.tables import Chunk, Table
@@ -42,6 +43,25 @@ def split_by_domain(inputs: Inputs) -> Inputs:
         validation=validation,
         test=test,
     )
+
+
+def without_empty_columns(target: list[Chunk], label: str) -> list[Chunk]:
+    """In one log, a column that only the source has is empty in the target's rows."""
+    filled = {name for chunk in target for name in chunk.names.values() if _is_filled(chunk, name)}
+
+    def trimmed(chunk: Chunk) -> Chunk:
+        empty = set(chunk.names.values()) - filled - {chunk.spelling(label)}
+        return replace(chunk, table=chunk.table.drop_columns(list(empty)))
+
+    return list(map(trimmed, target))
+
+
+def _is_filled(chunk: Chunk, name: str) -> bool:
+    values = chunk.column(name)
+    values = values.flatten() if cells.is_list(values.type) else values
+    if cells.is_text(values.type):
+        return pc.any(pc.not_equal(pc.utf8_trim_whitespace(values), "")).as_py() or False
+    return pc.is_null(values, nan_is_null=True).false_count > 0
 
 
 class _Part(Table):

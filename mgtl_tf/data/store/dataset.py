@@ -14,7 +14,7 @@ from mgtl_tf.data.io.inputs import Inputs
 from mgtl_tf.data.io.tables import Chunk, Table, loose_key
 from mgtl_tf.data.schema import sample
 from mgtl_tf.data.schema.column import Column
-from mgtl_tf.data.schema.domains import split_by_domain
+from mgtl_tf.data.schema.domains import split_by_domain, without_empty_columns
 from mgtl_tf.data.schema.inference import Columns
 from mgtl_tf.data.schema.labels import LabelReader, Labels
 from mgtl_tf.data.schema.sample import Drawn
@@ -50,7 +50,7 @@ class Data:
     test_chunks: Sequence[Chunk] = ()
     target_chunk: Chunk | None = None  # some of its training rows, as given
     examples: Sequence[tuple[Chunk, Rows]] = ()  # sampled source rows, as given and as encoded
-    source_only: Sequence[str] = ()  # columns that the target lacks, which the model never reads
+    source_only: Sequence[str] = ()  # columns that the selector may read, and the model never does
     target_only: Sequence[str] = ()  # columns that read as missing in a source
     trained: Sequence[TrainedRows] = ()
     notes: list[str] = field(default_factory=list)
@@ -105,6 +105,8 @@ def prepare(
     labels, shares = rules.labels, inputs.shares(workers)
     tables = {TRAIN: inputs.target, VALIDATION: inputs.validation, TEST: inputs.test}
     given = {part: (table, _load(table)) for part, table in tables.items() if table}
+    if inputs.target_domain is not None:
+        given[TRAIN] = inputs.target, without_empty_columns(given[TRAIN][1], labels.column)
     drawn = [Drawn(table, *sample.draw(chunks)) for table, chunks in given.values()]
     drawn += [
         _draw(*pair, len(shares), workers) for pair in zip(inputs.sources, shares, strict=True)
@@ -125,18 +127,17 @@ def prepare(
     pairs = zip(drawn[len(given) :], shares, strict=True)
     sources = [Source(one, share, target, workers) for one, share in pairs]
     preprocessor, own = _fit_preprocessor(task, target, sources, rules), drawn[len(given) :]
-    source_only = _source_only(drawn[0], own, rules)
+    source_only = _source_only(cleaner.columns, own, rules)
     context = fit_context(inputs, own, source_only, preprocessor, rules.columns, rules.vocabulary)
     reader = Reader(cleaner, preprocessor, context, objective)
     data = _encode(reader, target, sources, target.record(rules.trained), folder, workers)
     return replace(data, source_only=source_only)
 
 
-def _source_only(target: Drawn, sources: Sequence[Drawn], rules: Rules) -> list[str]:
-    """The columns that the target lacks, less the ignored ones and the weight."""
-    skipped = filter(None, [*rules.columns.ignore, rules.labels.weight_column])
-    known = {loose_key(n) for c in target.chunks for n in c.names.values()}
-    known |= set(map(loose_key, skipped))
+def _source_only(features: Sequence[Column], sources: Sequence[Drawn], rules: Rules) -> list[str]:
+    """The sources' columns that have no other use, and are not ignored."""
+    used = rules.labels.column, rules.labels.weight_column, *(column.name for column in features)
+    known = set(map(loose_key, filter(None, [*used, *rules.columns.ignore])))
     chunks = (chunk for source in sources for chunk in source.chunks)
     names = {loose_key(name): name for chunk in chunks for name in chunk.names.values()}
     return [name for key, name in names.items() if key not in known]
