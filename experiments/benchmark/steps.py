@@ -9,7 +9,7 @@ from experiments import plain_keras
 from experiments.benchmark.processes import run
 
 WORKLOADS = [*plain_keras.REC, "text"]
-DEEPCTR = ("deepctr==0.9.4", "tensorflow==2.21.*", "tf-keras==2.21.*")
+DEEPCTR = ("deepctr==0.9.4", "tensorflow==2.22.*", "tf-keras==2.22.*", "numpy<2.6")
 
 
 def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
@@ -45,7 +45,7 @@ def _deepctr_environment() -> dict[str, str]:
 
 
 def _deepctr_python(folder: Path) -> Path:
-    """DeepCTR needs an older TensorFlow, so it gets an environment of its own."""
+    """DeepCTR needs Keras 2, so it gets an environment of its own."""
     python, installed = folder / "bin/python", folder / "installed"
     if not installed.exists():
         run("-m", "venv", folder)
