@@ -141,9 +141,10 @@ def by_source(metrics: Mapping[str, Any]) -> list[tuple[str, float, str | None]]
     return list(zip(names, rates, metrics["verdict_by_source"] or [None] * len(names), strict=True))
 
 
-def figure(value: float, sign: str = "") -> str:
-    """A metric's value. An error in the label's own units may be of any size."""
-    size = abs(value)
+def figure(value: float, sign: str = "", like: float | None = None) -> str:
+    """A metric's value. An error in the label's own units may be of any size. A difference has the
+    precision of the value that it is written `like`."""
+    size = abs(value if like is None else like)
     return format(value, sign + (",.1f" if size >= 1e3 else ".2e" if 0 < size < 1e-4 else ".4f"))
 
 
