@@ -52,7 +52,7 @@ def splits(
     def measure(rows: np.ndarray) -> _Values:
         is_seen = np.bincount(values[rows], minlength=own.size) > 0
         places = (np.cumsum(is_seen) - 1)[values[rows]]
-        found = lines(places, is_seen.sum(), logits[rows], evidence.events[rows])
+        found = lines(places, int(is_seen.sum()), logits[rows], evidence.events[rows])
         return _Values(own.size, np.flatnonzero(is_seen), found)
 
     def trial_of(odds: np.ndarray) -> Trial:
