@@ -15,7 +15,8 @@ from pathlib import Path
 from experiments.benchmark import files, rates, scale, steps, workers
 from experiments.common import show
 
-PARTS = {part.__name__.rpartition(".")[2]: part for part in (steps, files, rates, scale, workers)}
+# Those that measure memory run first, since a child process inherits this one's peak.
+PARTS = {part.__name__.rpartition(".")[2]: part for part in (steps, scale, files, rates, workers)}
 
 
 def main() -> None:
@@ -34,7 +35,7 @@ def main() -> None:
     if unknown := set(args.parts) - PARTS.keys():
         parser.error(f"there is no part {unknown.pop()!r}")
     args.out.mkdir(parents=True, exist_ok=True)
-    for name in args.parts or ("steps", "files"):
+    for name in sorted(args.parts or ("steps", "files"), key=list(PARTS).index):
         print(f"\n{name}", flush=True)
         show(list(PARTS[name].measure(args)))
 

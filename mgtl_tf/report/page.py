@@ -142,8 +142,8 @@ def by_source(metrics: Mapping[str, Any]) -> list[tuple[str, float, str | None]]
 
 
 def figure(value: float, sign: str = "", like: float | None = None) -> str:
-    """A metric's value. An error in the label's own units may be of any size. A difference has the
-    precision of the value that it is written `like`."""
+    """A metric's value. An error in the label's own units may be of any size. For a difference,
+    `like` is the metric itself, whose size then sets the format."""
     size = abs(value if like is None else like)
     return format(value, sign + (",.1f" if size >= 1e3 else ".2e" if 0 < size < 1e-4 else ".4f"))
 
