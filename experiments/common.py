@@ -2,9 +2,10 @@
 
 import argparse
 import contextlib
+import json
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from mgtl_tf import api
+from mgtl_tf.atomic import write_json
 from mgtl_tf.data.store.dataset import prepare
 from mgtl_tf.methods.base import Method, Setup
 from mgtl_tf.resolve import resolve
@@ -111,6 +113,13 @@ def parse(description: str | None, **extra: Any) -> tuple[list[Task], argparse.N
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     return [Task(given, args) for given in args.tasks], args
+
+
+def stored(path: Path, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """So that a repeat does only what is missing."""
+    if not path.exists():
+        write_json(path, measure())
+    return json.loads(path.read_bytes())
 
 
 def mean(runs: Sequence[dict[str, Any]], split: str = "test", metric: str = "auc") -> float:

@@ -32,7 +32,7 @@ def picked(
     parts = [rows[rows[label].notna() & (rows[label] != "?")] for rows in parts]  # as we do
     table, part = pd.concat(parts, ignore_index=True), np.repeat(range(4), list(map(len, parts)))
     y, params = table.pop(label).to_numpy(), SETTINGS | {"objective": OBJECTIVES[objective]}
-    x = _features(table).assign(is_target=part > 0)
+    x = features(table).assign(is_target=part > 0)
     if objective == "classes":
         y, classes = pd.factorize(y)
         params |= {"num_class": len(classes)}
@@ -73,13 +73,13 @@ def cleanlab_verdict(source: pd.DataFrame, target: pd.DataFrame) -> tuple[np.nda
     table = pd.concat([source, target], ignore_index=True)
     y, model = table.pop("label").to_numpy(), lightgbm.LGBMClassifier(verbose=-1)
     order = np.random.default_rng(0).permutation(len(y))
-    found = cross_val_predict(model, _features(table).iloc[order], y[order], method="predict_proba")
+    found = cross_val_predict(model, features(table).iloc[order], y[order], method="predict_proba")
     found = found[np.argsort(order)]
     quality, is_issue = get_label_quality_scores(y, found), find_label_issues(y, found, n_jobs=1)
     return quality[: len(source)], ~is_issue[: len(source)]
 
 
-def _features(table: pd.DataFrame) -> pd.DataFrame:
+def features(table: pd.DataFrame) -> pd.DataFrame:
     """Text becomes categories, and a list becomes flags for its 50 commonest values."""
     columns = []
     for _, column in table.items():

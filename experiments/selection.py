@@ -10,8 +10,7 @@ A task that `faults.COLUMNS` lacks gets no other, unless it is given as TASK:CAT
 Results are stored under --out, so a repeat does only what is missing.
 """
 
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,7 +20,7 @@ from sklearn.metrics import roc_auc_score
 
 import mgtl_tf
 from experiments import lightgbm_peer
-from experiments.common import Task, parse, show
+from experiments.common import Task, parse, show, stored
 from experiments.faults import COLUMNS, FAULTS, MAIN, Spoiler
 from mgtl_tf.atomic import remove
 from mgtl_tf.objectives import OBJECTIVES
@@ -53,17 +52,14 @@ class Case:
         self.name = f"{task}-{self.fault}-{self.seed}"
 
     def figures(self) -> Figures:
-        measures = [self.mgtl, self.shared]
+        measures = [self.mgtl, *[self.oracle] * bool(self.marks)]
         if self.task.args.peers == "yes":
             measures += [self.lightgbm_on_kept, self.peers] if self.marks else [self.samples]
-        found = {k: v for measure in measures for k, v in self.stored(measure).items()}
+        found = {}
+        for measure in measures:
+            found |= stored(self.task.args.out / f"{self.name}-{measure.__name__}.json", measure)
         remove(self.task.args.out / self.name)
         return found
-
-    def stored(self, measure: Callable[[], Figures]) -> Figures:
-        if not (path := self.task.args.out / f"{self.name}-{measure.__name__}.json").exists():
-            path.write_text(json.dumps(measure()))
-        return json.loads(path.read_text())
 
     def mgtl(self) -> Figures:
         metrics, scored = self._run.metrics, self._run.select(self.source)
@@ -71,14 +67,14 @@ class Case:
         first = metrics["rules"][0]["columns"] if metrics["rules"] else []
         if self.marks:
             figures["first rule is right"] = float(bool(first) and set(first) <= set(self.marks))
-        return figures | {"mgtl": self._headline(metrics["models"]["mgtl"])}
+        # A run trains `shared` itself, unless it has kept every row and so is that model.
+        models = {"shared": metrics["models"]["mgtl"]} | metrics["models"] | {"delivered": metrics}
+        return figures | {n: self._headline(models[n]) for n in ("mgtl", "shared", "delivered")}
 
-    def shared(self) -> Figures:
-        figures = {}
-        for name, rows in self._all_and_sound("shared", "oracle").items():
-            with self.task.build((), self.seed, "shared", source=rows, **self.flags) as method:
-                figures[name] = self._headline(train_method(method, self.seed).grades())
-        return figures
+    def oracle(self) -> Figures:
+        rows = self.source[~self.harmful]
+        with self.task.build((), self.seed, "shared", source=rows, **self.flags) as method:
+            return {"oracle": self._headline(train_method(method, self.seed).grades())}
 
     def samples(self) -> Figures:
         """Each is the mean over several orders of the source's rows."""
@@ -94,7 +90,7 @@ class Case:
 
     def peers(self) -> Figures:
         quality, kept = lightgbm_peer.cleanlab_verdict(self.source, self.target[0])
-        sources = self._all_and_sound("LightGBM, all", "LightGBM, oracle")
+        sources = {"LightGBM, all": self.source, "LightGBM, oracle": self.source[~self.harmful]}
         sources["LightGBM, cleanlab"] = self.source[kept]
         found = {f"cleanlab: {name}": value for name, value in self._found(quality, kept).items()}
         return found | {name: self._lightgbm(rows) for name, rows in sources.items()}
@@ -115,10 +111,6 @@ class Case:
 
     def _headline(self, grades: dict[str, Figures]) -> float:
         return grades["test"][OBJECTIVES[self.task.args.objective].headline.name]
-
-    def _all_and_sound(self, *names: str) -> dict[str, pd.DataFrame]:
-        sources = [self.source, *[self.source[~self.harmful]] * bool(self.marks)]
-        return dict(zip(names, sources, strict=False))
 
     def _found(self, scores: np.ndarray, kept: np.ndarray) -> Figures:
         figures = {"sound kept": float(kept[~self.harmful].mean())}

@@ -1,7 +1,6 @@
 """The Python API. The command line is a thin layer over it."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +29,7 @@ def train(
     run_dir: str | Path | None = None,
     warm_start: str | Path | None = None,
     seed: int | None = None,
+    refit: bool | None = None,
     gin_files: Sequence[str] = ("gin/rec.gin",),
     gin_params: Sequence[str] = (),
     encoder: Callable[[], Any] | None = None,
@@ -53,6 +53,7 @@ def train(
         run_dir: the run's folder. By default a new one under runs/.
         warm_start: an earlier run's folder, to start from its model.
         seed: of the first weights and of the rows' order. By default 0.
+        refit: whether to train again after grading, on the validation and test rows too.
         gin_files: settings; later files win. Start with "gin/rec.gin" or "gin/text.gin".
         gin_params: single bindings, such as "Game.threshold=0.4", which win over the files.
             `help(mgtl_tf.settings)` explains them all.
@@ -67,7 +68,7 @@ def train(
     tables = {"source": source, "target": target, "validation": validation, "test": test}
     places = {"word_vectors": word_vectors, "run_dir": run_dir, "warm_start": warm_start}
     flags: dict[str, Any] = tables | places | {"label": label, "objective": objective, "seed": seed}
-    flags |= {"domain": domain, "target_domain": target_domain}
+    flags |= {"domain": domain, "target_domain": target_domain, "refit": refit}
     folder = training.train(resolve(gin_files, gin_params, encoder=encoder, **flags), quiet)
     return load(folder.path) if folder else None
 
@@ -91,6 +92,7 @@ def compare(
     *,
     methods: Sequence[str] = ("mgtl", "target_only", "shared", "fine_tune"),
     seeds: int = 3,
+    sweep: str | Mapping[str, Sequence[Any]] | None = None,
     gin_files: Sequence[str] = ("gin/rec.gin",),
     gin_params: Sequence[str] = (),
     **flags: Any,
@@ -102,15 +104,16 @@ def compare(
         target: as in `train`.
         methods: the names of files in gin/methods.
         seeds: how many, counting up from `seed`.
+        sweep: one setting and the values to try, as "Game.threshold=0.3,0.5" or as a dict.
         gin_files: as in `train`.
         gin_params: as in `train`.
         flags: `validation`, `test`, `domain`, `target_domain`, `label`, `objective`,
             `word_vectors`, `run_dir` and `seed`.
     """
-    from mgtl_tf.runs import comparison
+    from mgtl_tf.runs import comparison, sweeps
 
-    config = partial(resolve, gin_files, gin_params, source=source, target=target, **flags)
-    # `random` keeps as many rows as `mgtl` did.
-    needed = [*methods, *["mgtl"] * ("random" in methods)]
-    configs = {name: config(method=name) for name in needed}
-    return comparison.compare(config(), configs, list(dict.fromkeys(methods)), seeds)
+    def config(method: str | None = None, *bindings: str) -> Any:
+        params = [*([gin_params] if isinstance(gin_params, str) else gin_params), *bindings]
+        return resolve(gin_files, params, method, source=source, target=target, **flags)
+
+    return comparison.compare(config(), sweeps.entries(config, methods, sweep), seeds)

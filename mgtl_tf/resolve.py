@@ -10,6 +10,9 @@ from mgtl_tf.bindings import GIN_ROOT, Bindings, registered_by_caller
 from mgtl_tf.data.io.delimited import Csv
 from mgtl_tf.data.io.files import Files
 from mgtl_tf.data.io.inputs import ROLES, Given, Reading
+from mgtl_tf.data.io.sql import Filtered
+from mgtl_tf.data.io.tables import Table
+from mgtl_tf.data.schema.domains import target_rows
 from mgtl_tf.data.schema.inference import Columns
 from mgtl_tf.data.schema.labels import Labels
 from mgtl_tf.errors import UserError
@@ -33,6 +36,7 @@ FLAGS = PLACES | {
     "label": "Labels.column",
     "objective": "Settings.objective",
     "seed": "Settings.seed",
+    "refit": "Settings.refit",
 }
 SCOPES = {role: ["source"] if role == "source" else ["target", role] for role in ROLES}
 FOR_SCORING = {"Csv": Csv, "Files": Files, "Columns": Columns, "Labels": Labels, "inputs": Given}
@@ -114,10 +118,19 @@ def for_scoring(folder: RunFolder, files: Sequence[str], params: Sequence[str]) 
     return Scoring(
         {role: Reading(changed("Files", role, csv=csv), csv) for role, csv in csvs.items()},
         {role: changed("Columns", role)() for role in csvs},
-        changed("Labels", "source")(),
+        {role: changed("Labels", role)() for role in csvs},
         [Path(one).expanduser() for one in paths if isinstance(one, str)],
         overrides.arguments("Game").get("threshold") if files or params else None,
+        partial(_target_rows, stored.arguments("inputs") | overrides.arguments("inputs")),
     )
+
+
+def _target_rows(inputs: Mapping[str, Any], table: Table) -> Table:
+    if condition := inputs.get("target_filter"):
+        table = Filtered(table, condition)
+    if (value := inputs.get("target_domain")) is not None:
+        table = target_rows(table, inputs["domain"], str(value))
+    return table
 
 
 def method_file(name: str) -> str:

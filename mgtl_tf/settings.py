@@ -27,6 +27,7 @@ from mgtl_tf.methods.mgtl.policy import Published, Repaired
 from mgtl_tf.methods.mgtl.settings import GameSettings
 from mgtl_tf.methods.recipe import Recipe
 from mgtl_tf.models.optimizer import LazyAdam
+from mgtl_tf.models.transfer import Member
 from mgtl_tf.report.page import ReportSettings
 from mgtl_tf.runs.config import Settings
 from mgtl_tf.tasks.base import Task
@@ -42,7 +43,7 @@ def _subclasses(package: Any, base: type) -> list[type]:
 
 
 _CLASSES = [
-    *(Settings, Recipe, Published, Repaired, LazyAdam, Cluster),
+    *(Settings, Recipe, Member, Published, Repaired, LazyAdam, Cluster),
     *(Labels, Columns, Split, Vocabulary, Csv, Files, Simulated, Tfds),
     *_subclasses(tasks, Task),
     *_subclasses(methods, Method),

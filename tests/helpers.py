@@ -24,7 +24,7 @@ from mgtl_tf.resolve import resolve
 from mgtl_tf.runs import fitting
 
 ROOT = Path(__file__).parent.parent
-QUICK = [
+QUICK_ENSEMBLE = [
     "Recipe.max_steps=60",
     "Recipe.episode_length=10",
     "Recipe.learning_rate=0.01",
@@ -34,6 +34,7 @@ QUICK = [
     "Text.hidden=16",
     "Text.hash_buckets=64",
 ]
+QUICK = [*QUICK_ENSEMBLE, "Rec.members={}"]
 WORDS = [f"w{n}" for n in range(40)]
 
 
@@ -80,6 +81,12 @@ def shop_rows(rows, seed):
     for name in ("price", "colour", "seen"):
         frame.loc[rng.random(rows) < 0.03, name] = None
     return frame.rename(columns={"price": "Item Price", "age": "AGE.years", "colour": "class"})
+
+
+def with_users(rows):
+    return rows.assign(
+        user=[f"u{n}" for n in np.random.default_rng(len(rows)).integers(600, size=len(rows))]
+    )
 
 
 def lookups(rows, seed, objective="binary"):
@@ -129,7 +136,7 @@ def write_vectors(path):
     return path
 
 
-def prepared(params=(), files=("gin/rec.gin",), by_place=False, **flags):
+def prepared(params=(), files=("gin/rec.gin",), by_place=False, quick=QUICK, **flags):
     """The data and its config; by default, small click tables.
 
     `by_place` holds out the same places of any target, so that a method's test does not depend on
@@ -150,7 +157,7 @@ def prepared(params=(), files=("gin/rec.gin",), by_place=False, **flags):
         tables |= {
             role: rows[parts == n] for n, role in enumerate(("target", "validation", "test"))
         }
-    config = resolve(files, [*QUICK, *params], **tables)
+    config = resolve(files, [*quick, *params], **tables)
     folder = Path(tempfile.mkdtemp(dir=".")).absolute()
     return prepare(config.open_inputs(), config.settings.task, config.rules, folder), config
 

@@ -95,7 +95,9 @@ def gather(data: Data, features: Callable[[np.ndarray], np.ndarray]) -> Evidence
         cells = np.sqrt(layout.slots).sum()  # lists are seldom full
         source = data.source.sample_of_all(min(MAX_ROWS, int(MAX_CELLS / cells)))
         parts = [source, data.target.sample(MAX_TARGET_ROWS)]
-    rows = Rows.join([*parts, data.validation.take(slice(MAX_TARGET_ROWS))])
+    if layout.one_vocabulary or data.folds is not None:  # a refit's target has them already
+        parts.append(data.validation.take(slice(MAX_TARGET_ROWS)))
+    rows = Rows.join(parts)
     rows = rows.take(rows.weight > 0)
 
     blocks = [sparse.csr_array(np.ones((len(rows.ids), 1), np.float32))]

@@ -11,11 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.data.store.dataset import Data
-from mgtl_tf.data.store.rows import Rows
+from mgtl_tf.data.store.rows import FOLDS, Rows
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.learner import Learner
 from mgtl_tf.methods.recipe import Recipe, Schedule
 from mgtl_tf.models.base import Embedded
+from mgtl_tf.models.members import Ensemble
 from mgtl_tf.models.predictors import Predictor
 from mgtl_tf.models.state import State, state
 from mgtl_tf.models.transfer import Networks, TransferModel
@@ -55,6 +56,8 @@ class Phase:
     stops_early: bool = True  # if it validates; it then ends on its best averaged weights
     may_keep_start: bool = False  # whether the weights it starts from may be that best
     validated: Score | None = None  # what is validated, if not the method's predictor
+    # If so, each learner trains one member, which has a best step of its own.
+    trains_ensemble: bool = False
 
     @property
     def optimizer_state(self) -> State:
@@ -91,6 +94,7 @@ class Outcome:
     rows: float = 0.0  # source rows scanned plus target rows
     source_rows: float = 0.0  # trained on
     curve: list[Point] = field(default_factory=list)
+    member_steps: list[int] = field(default_factory=list)  # each one's best, in an ensemble
 
     @property
     def best(self) -> Point:
@@ -117,7 +121,8 @@ class Forward(NamedTuple):
 class Method(ABC):
     """Makes its layers in `__init__`, and trains them in `train` by handing phases to `fit`.
 
-    Its `predictor` is what a run delivers. Any other layer or variable has to be given to `track`.
+    A run delivers its `ensemble` if it has trained one, and otherwise its `predictor`. Any other
+    layer or variable has to be given to `track`.
 
     A resume calls `train` again: finished phases return their recorded outcome at once, and the
     variables are restored on reaching the unfinished one. So between phases `train` may write
@@ -131,7 +136,8 @@ class Method(ABC):
     bound: float | None = None  # if rows are weighted: the weight of a row whose score is 1
     findings: Findings | None = None  # if it audits the source
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, has_ensemble: bool = False) -> None:
+        """Pass `has_ensemble` if `train` ends with `final_phase`."""
         self.networks, self.data, self.recipe = setup
         self.objective = self.data.objective
         if self.needs_target_labels and not self.data.target.weight:
@@ -146,6 +152,10 @@ class Method(ABC):
         self.model = self.networks.model()
         self.predictor = Predictor(self.model)
         self._tracked: dict[str, Any] = {}
+        self.ensemble: Ensemble | None = None
+        if has_ensemble and self.networks.members and (tower := self.networks.tower):
+            members = {n: [tower(n, fold) for fold in range(FOLDS)] for n in self.networks.members}
+            self.ensemble = self.track("ensemble", Ensemble(members))
 
     @abstractmethod
     def train(self, fit: Fit) -> None: ...

@@ -1,13 +1,14 @@
 """The fully-shared transfer model, and the networks that a task gives a method."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from mgtl_tf.bounds import NonNegativeInt, Positive, Strength
 from mgtl_tf.data.store.rows import TARGET
 from mgtl_tf.models.base import Embedded, Layer, Model
 from mgtl_tf.models.embeddings import Embeddings
@@ -111,9 +112,33 @@ class RowSelector(Model):
 
 
 @dataclass(frozen=True)
+class Member:
+    """How one member of an ensemble differs from the single tower. A scope names whose setting it
+    is, as in `crossed/Member.cross_rank`.
+
+    Args:
+        l2_factor: its penalty on the embeddings, as a multiple of `Rec.l2`.
+        rate_factor: its learning rate, as a multiple of the recipe's.
+        source_weight: how much the source counts against the target, as a multiple of what the
+            recipe's batches give it.
+        cross_rank: the rank of a layer that multiplies fields with each other. 0 is no such layer.
+        ids: what it knows of an id in a large category: a learnt 'vector', the 'statistics' of
+            the id's labels, or 'both'.
+    """
+
+    l2_factor: Strength = 1.0
+    rate_factor: Positive = 1.0
+    source_weight: Positive = 1.0
+    cross_rank: NonNegativeInt = 0
+    ids: Literal["vector", "statistics", "both"] = "vector"
+
+
+@dataclass(frozen=True)
 class Networks:
     """Each call makes a fresh network."""
 
     model: Callable[[], TransferModel]
     discriminator: Callable[[], keras.Model]  # reads what the model's embeddings give
     selector: Callable[[], RowSelector]
+    members: Mapping[str, Member] = field(default_factory=dict)  # if the task has an ensemble
+    tower: Callable[[str, int], TransferModel] | None = None  # of a member, for a fold

@@ -1,7 +1,7 @@
 """The seam between what is predicted and everything else."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -41,6 +41,13 @@ class Objective(LabelReader):
     ) -> Self:
         """From all of the `target`'s rows, and a sample that was `drawn` from every input."""
 
+    @classmethod
+    def for_run(
+        cls, labels: Labels, drawn: Drawn, columns: Columns, classes: Sequence[str]
+    ) -> Self:
+        """To grade a finished run, which had these `classes`, on rows like the `drawn` ones."""
+        return cls.of(labels, drawn.chunks, [drawn], columns)
+
     @property
     def outputs(self) -> int:
         return 1
@@ -65,6 +72,10 @@ class Objective(LabelReader):
             events[rows.domain == domain, 0] = halves(rows.label[rows.domain == domain])
         return events
 
+    def signals(self, rows: Rows) -> np.ndarray:
+        """The labels as a few numbers [rows, signals], to be averaged over an id's rows."""
+        return self.events(rows)
+
     @property
     def event_names(self) -> Sequence[str]:
         """What a label is, if the answer to each question is yes."""
@@ -80,6 +91,10 @@ class Objective(LabelReader):
             tf.reduce_sum(losses * rows.weight), tf.reduce_sum(rows.weight)
         )
 
+    def noise(self, rows: Rows, outputs: np.ndarray) -> float:
+        """What `row_losses` have to be divided by to be a negative log-likelihood."""
+        return 1.0
+
     @abstractmethod
     def estimate(self, metric: Metric, rows: Rows, outputs: np.ndarray) -> Estimate: ...
 
@@ -91,12 +106,22 @@ class Objective(LabelReader):
         return self.estimate(metric, rows, ours) - self.estimate(metric, rows, theirs)
 
     @abstractmethod
+    def within_groups(
+        self, groups: np.ndarray, rows: Rows, outputs: np.ndarray, k: int
+    ) -> dict[str, np.ndarray]:
+        """Those of `ranking.py`'s figures that suit this label, by name."""
+
+    @abstractmethod
     def calibration_points(self, rows: Rows, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row, a prediction and what came of it. Their means should agree."""
 
     @abstractmethod
     def output_layer(self, calibration: Calibration) -> Output:
         """The layer from outputs to the columns that users get."""
+
+    @abstractmethod
+    def outputs_of(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Back from those columns to calibrated outputs."""
 
     def __post_init__(self) -> None:
         if self.labels.positive or self.labels.negative:

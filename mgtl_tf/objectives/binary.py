@@ -1,6 +1,6 @@
 """Yes or no: a click, a purchase, entailment."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,9 +17,9 @@ from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.errors import UserError
 from mgtl_tf.models.outputs import Output, ProbabilityOutput
-from mgtl_tf.objectives import metrics
+from mgtl_tf.objectives import metrics, ranking
 from mgtl_tf.objectives.calibration import Calibration
-from mgtl_tf.objectives.categorical import Categorical
+from mgtl_tf.objectives.categorical import LEAST_PROBABILITY, Categorical
 from mgtl_tf.objectives.metrics import AUC, Estimate
 
 STANDARD = {
@@ -105,11 +105,23 @@ class Binary(Categorical):
     def auc(self, rows: Rows, outputs: np.ndarray) -> Estimate:
         return metrics.auc(rows.label, outputs[:, 0], rows.weight)
 
+    def within_groups(
+        self, groups: np.ndarray, rows: Rows, outputs: np.ndarray, k: int
+    ) -> dict[str, np.ndarray]:
+        return {
+            "auc": ranking.group_aucs(groups, rows.label, outputs[:, 0], rows.weight),
+            f"ndcg@{k}": ranking.ndcgs(groups, rows.label, outputs[:, 0], k),
+        }
+
     def calibration_points(self, rows: Rows, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return expit(outputs[:, 0]), rows.label
 
     def output_layer(self, calibration: Calibration) -> Output:
         return ProbabilityOutput(calibration.slope, calibration.shift.tolist())
+
+    def outputs_of(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        probability = columns["probability"].astype(np.float64)[:, None]
+        return logit(probability.clip(LEAST_PROBABILITY, 1 - 2**-25))  # float32 rounds that to 1
 
 
 def _the_other(found: set[str], named: Sequence[Any]) -> list[str]:

@@ -17,6 +17,7 @@ from mgtl_tf.objectives.base import Objective
 from mgtl_tf.objectives.metrics import ACCURACY, AUC, LOG_LOSS, Estimate, Metric
 
 MAX_QUESTIONS = 3
+LEAST_PROBABILITY = float(np.finfo(np.float32).tiny)
 
 
 @dataclass(frozen=True)

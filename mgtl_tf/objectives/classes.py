@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -21,9 +21,9 @@ from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.errors import UserError
 from mgtl_tf.models.outputs import ClassesOutput, Output
-from mgtl_tf.objectives import metrics
+from mgtl_tf.objectives import metrics, ranking
 from mgtl_tf.objectives.calibration import Calibration
-from mgtl_tf.objectives.categorical import Categorical
+from mgtl_tf.objectives.categorical import LEAST_PROBABILITY, Categorical
 from mgtl_tf.objectives.metrics import ACCURACY, LOG_LOSS, Estimate
 
 MAX_CLASSES = 1000  # each is a column of the output
@@ -68,6 +68,12 @@ class Classes(Categorical):
             )
         return cls(labels, [names[key] for key in sorted(keys)])
 
+    @classmethod
+    def for_run(
+        cls, labels: Labels, drawn: Drawn, columns: Columns, classes: Sequence[str]
+    ) -> Self:
+        return cls(labels, classes)
+
     @property
     def outputs(self) -> int:
         return max(len(self.classes), 2)
@@ -109,12 +115,25 @@ class Classes(Categorical):
             value, influence = value + one.value, influence + one.influence
         return Estimate(value / len(present), influence / len(present))
 
+    def within_groups(
+        self, groups: np.ndarray, rows: Rows, outputs: np.ndarray, k: int
+    ) -> dict[str, np.ndarray]:
+        scores, (sums, counts) = log_softmax(outputs, 1), np.zeros((2, groups.max() + 1))
+        for number in np.unique(rows.label).astype(int):
+            aucs = ranking.group_aucs(groups, rows.label == number, scores[:, number], rows.weight)
+            sums, counts = sums + np.nan_to_num(aucs), counts + np.isfinite(aucs)
+        return {"auc": sums / np.where(counts, counts, np.nan)}
+
     def calibration_points(self, rows: Rows, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return softmax(outputs, 1).max(1), self.likeliest(outputs) == rows.label
 
     def output_layer(self, calibration: Calibration) -> Output:
         values = _typed(self.classes)
         return ClassesOutput(calibration.slope, calibration.shift.tolist(), self.classes, values)
+
+    def outputs_of(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        probabilities = np.stack([columns[f"probability_{name}"] for name in self.classes], 1)
+        return np.log(probabilities.clip(LEAST_PROBABILITY))
 
 
 def _spellings(labels: Labels, chunks: Iterable[Chunk]) -> Counter[str]:

@@ -1,7 +1,7 @@
 """An amount: a price, a rating, a duration."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -16,12 +16,13 @@ from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.errors import UserError
 from mgtl_tf.models.outputs import NumberOutput, Output
-from mgtl_tf.objectives import metrics
+from mgtl_tf.objectives import metrics, ranking
 from mgtl_tf.objectives.base import Objective
 from mgtl_tf.objectives.calibration import Calibration
 from mgtl_tf.objectives.metrics import MAE, R2, RMSE, Estimate, Metric
 
 FIX = "Mend the cell, list it in Labels.dropped, or pass --objective=classes."
+OUTLYING = 4  # standard deviations
 LEAST_NOISE = 1e-3  # as a share of the labels' variance
 
 
@@ -87,6 +88,9 @@ class Number(Objective):
         mean, deviation = (tf.gather(one, rows.domain) for one in (self.means, self.deviations))
         return ((rows.label - mean) / deviation)[:, None]
 
+    def signals(self, rows: Rows) -> np.ndarray:
+        return np.clip(self.observed(rows), -OUTLYING, OUTLYING)
+
     def expected(self, outputs: tf.Tensor) -> tf.Tensor:
         return outputs
 
@@ -97,6 +101,10 @@ class Number(Objective):
         """½ log MSE: the log loss of a normal distribution as wide as the errors are. So a label
         with little noise outweighs the L2 penalty, as an easy binary one does."""
         return tf.math.log(2 * super().loss(rows, outputs) + LEAST_NOISE) / 2
+
+    def noise(self, rows: Rows, outputs: np.ndarray) -> float:
+        errors = np.square(self.observed(rows) - self.expected(outputs))[:, 0]
+        return float(np.average(errors, weights=rows.weight)) + LEAST_NOISE
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         return np.float64(outputs[:, 0]) * self.deviations[TARGET] + self.means[TARGET]
@@ -112,12 +120,21 @@ class Number(Objective):
         variance = _mean_and_deviation(self.totals(rows.label, rows.weight))[1] ** 2
         return Estimate(1 - squared.value / variance, -squared.influence / variance)
 
+    def within_groups(
+        self, groups: np.ndarray, rows: Rows, outputs: np.ndarray, k: int
+    ) -> dict[str, np.ndarray]:
+        gain = rows.label - min(rows.label.min(), 0)
+        return {f"ndcg@{k}": ranking.ndcgs(groups, gain, outputs[:, 0], k)}
+
     def calibration_points(self, rows: Rows, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.predictions(outputs), rows.label
 
     def output_layer(self, calibration: Calibration) -> Output:
         slope = float(calibration.slope * self.deviations[TARGET])
         return NumberOutput(slope, self.predictions(calibration.shift[None]).tolist())
+
+    def outputs_of(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        return (columns["prediction"][:, None] - self.means[TARGET]) / self.deviations[TARGET]
 
 
 def _mean_and_deviation(totals: np.ndarray) -> tuple[float, float]:

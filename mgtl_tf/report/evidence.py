@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mgtl_tf.data.features.drift import wasserstein
 from mgtl_tf.data.features.fields import ANONYMOUS_ROWS, Buckets, Vector
 from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.store.rows import Rows
@@ -21,8 +22,6 @@ class Evidence(NamedTuple):
     name: str
     test_outputs: np.ndarray
     outcomes: Sequence[Outcome]
-    source_scores: np.ndarray | None  # of the data's example rows
-    threshold: float
 
 
 @dataclass
@@ -36,11 +35,7 @@ class Shift:
 
 
 def shifts(preprocessor: Preprocessor, groups: dict[str, np.ndarray]) -> list[Shift]:
-    """For each field, the most shifted first. `groups` holds ids by name, `target` among them.
-
-    The distance is Wasserstein-1, from 0 to 1. Numbers lie along their buckets. Categories are
-    all 1 apart, which makes it the total variation.
-    """
+    """For each field, the most shifted first. `groups` holds ids by name, with `target`."""
     found = []
     for index, field in enumerate(preprocessor.fields):
         if isinstance(field, Vector):
@@ -49,14 +44,15 @@ def shifts(preprocessor: Preprocessor, groups: dict[str, np.ndarray]) -> list[Sh
         shares = {name: count / count.sum() for name, count in counts.items() if count.any()}
         if not {"source", "target"} <= shares.keys():
             continue
-        gaps = {name: share - shares["target"] for name, share in shares.items()}
+        distances = {
+            name: wasserstein(share - shares["target"], field.ordered)
+            for name, share in shares.items()
+        }
         overall = shares["source"] + shares["target"]
         if isinstance(field, Buckets):
-            distances = {n: np.abs(np.cumsum(g)).sum() / (field.size - 1) for n, g in gaps.items()}
             bins = _even_bins(overall)
             labels = [field.span(ids[0], ids[-1]) for ids in bins]
         else:
-            distances = {name: np.abs(gap).sum() / 2 for name, gap in gaps.items()}
             bins = [[id] for id in np.argsort(-overall, kind="stable")[:BARS] if overall[id]]
             labels = [field.describe(ids[0]) for ids in bins]
         binned = {n: np.array([share[ids].sum() for ids in bins]) for n, share in shares.items()}

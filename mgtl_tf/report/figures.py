@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.objectives import Objective
 from mgtl_tf.objectives.metrics import Metric
-from mgtl_tf.report.evidence import Evidence, Shift
+from mgtl_tf.report.evidence import BARS, Evidence, Shift
 
 COLOURS = {"source": "#9aa5b1", "kept": "#1f77b4", "target": "#e8822a"}
 # Labels are users' text, in which a $ is a dollar. The browser draws it, in any script.
@@ -46,46 +46,45 @@ def as_uri(figure: Figure) -> str:
 
 
 @matplotlib.rc_context(STYLE)
-def learning(objective: Objective, models: Sequence[Evidence]) -> Figure:
-    figure, panels = canvas(3)
-    titles = {
-        "score": f"Validation {objective.score_metric.title}",
-        "loss": f"Validation {objective.loss_metric.title}",
-        "keep_rate": "Keep rate",
-    }
-    for panel, (measure, title) in zip(panels, titles.items(), strict=True):
+def learning(objective: Objective, models: Sequence[Evidence], titles: Mapping[str, str]) -> Figure:
+    """Each model's last phase."""
+    figure, panels = canvas(2)
+    metrics = {"score": objective.score_metric, "loss": objective.loss_metric}
+    for panel, (measure, metric) in zip(panels, metrics.items(), strict=True):
         for model in models:
-            start = 0
-            for outcome in model.outcomes:
-                if outcome.curve:
-                    steps = [start + point.step for point in outcome.curve]
-                    values = [getattr(point, measure) for point in outcome.curve]
-                    best = [outcome.curve.index(outcome.best)]
-                    panel.plot(steps, values, "-o", markevery=best, label=outcome.name)
-                    start += outcome.steps
-        panel.set(title=title, xlabel="step")
-    panels[-1].set_ylim(-0.03, 1.03)
-    if sum(len(model.outcomes) for model in models) <= 8:
-        panels[0].legend()
+            curve = next(one.curve for one in reversed(model.outcomes) if one.curve)
+            values = [getattr(point, measure) for point in curve]
+            panel.plot([point.step for point in curve], values, label=titles[model.name])
+        panel.set(title=f"Validation {metric.title}", xlabel="training step")
+    panels[0].legend()
     return figure
 
 
 @matplotlib.rc_context(STYLE)
-def calibration(objective: Objective, rows: Rows, models: Sequence[Evidence]) -> Figure:
+def reliance(losses: Mapping[str, float], metric: Metric) -> Figure:
+    names = list(losses)[:BARS]
+    figure = Figure((6.5, 0.9 + 0.25 * len(names)), layout="constrained")
+    panel, places = figure.add_subplot(), np.arange(len(names))
+    panel.barh(places, [max(losses[name], 0) for name in names], color=COLOURS["kept"])
+    panel.set_yticks(places, list(map(_short, names)))
+    panel.set_xlabel(f"how much worse the {metric.title} is with the column shuffled")
+    panel.invert_yaxis()
+    return figure
+
+
+@matplotlib.rc_context(STYLE)
+def calibration(objective: Objective, rows: Rows, outputs: np.ndarray) -> Figure:
     figure, (panel,) = canvas(1, height=3.2)
-    for model in models:
-        points = objective.calibration_points(rows, model.test_outputs)
-        parts = np.array_split(np.argsort(points[0]), min(10, len(rows.ids)))
-        parts = [part for part in parts if rows.weight[part].any()]
-        predicted, observed = (
-            [np.average(values[part], weights=rows.weight[part]) for part in parts]
-            for values in points
-        )
-        panel.plot(predicted, observed, "-o", markersize=4, label=model.name)
+    points = objective.calibration_points(rows, outputs)
+    parts = np.array_split(np.argsort(points[0]), min(10, len(rows.ids)))
+    parts = [part for part in parts if rows.weight[part].any()]
+    predicted, observed = (
+        [np.average(values[part], weights=rows.weight[part]) for part in parts] for values in points
+    )
+    panel.plot(predicted, observed, "-o", markersize=4)
     panel.axline((predicted[0], predicted[0]), slope=1, color=COLOURS["source"], linestyle=":")
     across, up = objective.calibration_axes
     panel.set(xlabel=f"{across},\nby tenths of the test rows", ylabel=up)
-    panel.legend()
     return figure
 
 

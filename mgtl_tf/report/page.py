@@ -1,5 +1,6 @@
-"""report.html: did the source help, which rows were dropped, and why?"""
+"""report.html: what to do with the model, did the source help, which rows were dropped, and why?"""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,21 +8,22 @@ from typing import Any
 
 import jinja2
 import numpy as np
-import pyarrow as pa
 
 from mgtl_tf.atomic import write_text
 from mgtl_tf.bounds import NonNegativeInt
 from mgtl_tf.data.features.fields import ANONYMOUS_ROWS
-from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema.cells import as_text
-from mgtl_tf.data.schema.column import Column
-from mgtl_tf.data.schema.row_keys import cell_keys
+from mgtl_tf.data.schema.groups import Groups
 from mgtl_tf.data.store.dataset import EXAMPLE_ROWS, Data
-from mgtl_tf.report import evidence, figures
+from mgtl_tf.report import decisions, evidence, figures
 from mgtl_tf.report.evidence import Evidence
+from mgtl_tf.report.verdict import guesses
 from mgtl_tf.selection import is_kept
 
 SHOWN = 10
+OURS, GUESS = "this model", "always guessing"
+TITLES = {"target_only": "target rows alone", "shared": "all source rows"}
+ON_SELECTED = "selected source rows"
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,30 @@ class ReportSettings:
 class Report:
     def __init__(self, data: Data, settings: ReportSettings, split_group: str | None) -> None:
         self.data, self.example_rows = data, settings.example_rows
-        self.group_column = settings.group_column or split_group
+        column = settings.group_column or split_group
         # Read now, so that a wrong name fails before training.
-        self.groups = _groups(data.test_chunks, self.group_column) if self.group_column else None
+        self.groups = Groups(column, data.test_chunks) if column else None
 
-    def write(self, path: Path, metrics: Mapping[str, Any], models: Sequence[Evidence]) -> None:
-        """`models` is the one asked for, then the target-only one if that is another."""
+    def write(
+        self,
+        path: Path,
+        metrics: Mapping[str, Any],
+        outputs: np.ndarray,
+        candidates: Sequence[Evidence],
+        scores: np.ndarray | None,
+        threshold: float,
+    ) -> None:
+        """`outputs` are the delivered model's on the test rows. `candidates` begin with the method
+        asked for, and `scores` are what that makes of the data's example rows."""
         test, objective = self.data.test, self.data.objective
-        outputs = [model.test_outputs for model in models]
-        points = [objective.calibration_points(test, one) for one in outputs]
+        titles = _titles(metrics, selects=scores is not None)
+        models = {OURS: outputs}
+        for one in candidates:
+            if not np.array_equal(one.test_outputs, outputs):
+                models[titles[one.name]] = one.test_outputs
+        rivals, shares = models | {GUESS: guesses(self.data)}, Counter[str]()
+        for member, share in metrics["members"].items():
+            shares[titles[member.partition(".")[0]]] += share
         explained = sum(rule["share"] for rule in metrics["rules"])
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("mgtl_tf.report", "."),
@@ -61,46 +78,57 @@ class Report:
         page = environment.get_template("page.html").render(
             data=self.data,
             metrics=metrics,
-            models=models,
             sources=by_source(metrics),
             objective=objective,
-            gaps={m.name: objective.difference(m, test, *outputs) for m in objective.metrics}
-            if len(models) == 2
-            else None,
-            means=[np.average(one, 1, test.weight) for one in points],
-            groups=self._by_group(outputs),
-            learning=figures.as_uri(figures.learning(objective, models)),
-            calibration=figures.as_uri(figures.calibration(objective, test, models)),
-            **self._selection(models[0], 1 - metrics["keep_rate"] - explained > 0.01),
+            shares=shares,
+            models=models,
+            grades={name: objective.evaluate(test, one) for name, one in rivals.items()},
+            gaps={
+                name: objective.difference(objective.headline, test, outputs, one)
+                for name, one in list(rivals.items())[1:]
+            },
+            decisions=self._decisions(outputs),
+            groups=self._by_group(list(models.values())),
+            reliance=figures.as_uri(figures.reliance(metrics["leans_on"], objective.headline)),
+            learning=figures.as_uri(figures.learning(objective, candidates, titles)),
+            calibration=figures.as_uri(figures.calibration(objective, test, outputs)),
+            **self._selection(scores, threshold, 1 - metrics["keep_rate"] - explained > 0.01),
         )
         write_text(path, page)
 
+    def _decisions(self, outputs: np.ndarray) -> list[decisions.Decision]:
+        objective, test = self.data.objective, self.data.test
+        if objective.classes:
+            return decisions.by_class(test, outputs, objective.classes)
+        return decisions.by_threshold(test, outputs) if objective.name == "binary" else []
+
     def _by_group(self, outputs: Sequence[np.ndarray]) -> dict[str, Any] | None:
-        if self.groups is None or self.group_column is None:
+        if self.groups is None:
             return None
-        table = evidence.by_group(self.data.objective, self.data.test, self.groups, outputs)
-        chunks = self.data.test_chunks
-        names = pa.concat_arrays([as_text(chunk.column(self.group_column)) for chunk in chunks])
+        numbers, names = self.groups.numbered()
+        table = evidence.by_group(self.data.objective, self.data.test, numbers, outputs)
         return {
-            "column": self.group_column,
+            "column": self.groups.column,
             "count": len(table),
             "mean": np.average(table[:, 2:], 0, table[:, 1]) if len(table) else [],
             "largest": [
-                (names[int(np.argmax(self.groups == group))].as_py(), int(rows), grades)
+                (names[int(group)], int(rows), grades)
                 for group, rows, *grades in table[:SHOWN]
                 if rows >= ANONYMOUS_ROWS
             ],
         }
 
-    def _selection(self, model: Evidence, is_unexplained: bool) -> dict[str, Any]:
-        data, ids, scores = self.data, self.data.example_rows.ids, model.source_scores
+    def _selection(
+        self, scores: np.ndarray | None, threshold: float, is_unexplained: bool
+    ) -> dict[str, Any]:
+        data, ids = self.data, self.data.example_rows.ids
         groups, selection = {"source": ids, "target": data.target.sample(EXAMPLE_ROWS).ids}, None
         if scores is not None:
-            kept, order = is_kept(scores, model.threshold), np.argsort(scores, kind="stable")
+            kept, order = is_kept(scores, threshold), np.argsort(scores, kind="stable")
             groups |= {"kept": ids[kept], "dropped": ids[~kept]}
             values = evidence.telling_values(data.preprocessor, ids, kept) * is_unexplained
             selection = {
-                "histogram": figures.as_uri(figures.scores(scores, model.threshold)),
+                "histogram": figures.as_uri(figures.scores(scores, threshold)),
                 "most_dropped": [value for value in values[:SHOWN] if value.surprise < -3],
                 "most_kept": [value for value in values[::-1][:SHOWN] if value.surprise > 3],
                 "lowest": [self._example(row, scores) for row in order[: self.example_rows]],
@@ -148,8 +176,10 @@ def figure(value: float, sign: str = "", like: float | None = None) -> str:
     return format(value, sign + (",.1f" if size >= 1e3 else ".2e" if 0 < size < 1e-4 else ".4f"))
 
 
-def _groups(chunks: Sequence[Chunk], name: str) -> np.ndarray:
-    """Each row's group, numbered from 0."""
-    column = Column(name, "category", fold_case=False)
-    keys = [cell_keys(column.clean(column.read(chunk))) for chunk in chunks]
-    return np.unique(np.concatenate(keys), return_inverse=True)[1]
+def _titles(metrics: Mapping[str, Any], selects: bool) -> dict[str, str]:
+    """What each method's model has learnt from, in words."""
+    name = metrics["method"]
+    if not selects:
+        return {name: f"source rows, by the method {name}"} | TITLES
+    is_whole = "shared" not in metrics["models"] and metrics["keep_rate"] > 0.99
+    return {name: TITLES["shared"] if is_whole else ON_SELECTED} | TITLES

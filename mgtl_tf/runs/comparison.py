@@ -1,9 +1,11 @@
 """Methods × seeds on one data set."""
 
+import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,49 +22,63 @@ from mgtl_tf.report.page import figure
 from mgtl_tf.runs import migrations
 from mgtl_tf.runs.config import Config
 from mgtl_tf.runs.console import describe
+from mgtl_tf.runs.contents import Contents
 from mgtl_tf.runs.fingerprints import fingerprints
 from mgtl_tf.runs.fitting import build, train_method
 from mgtl_tf.runs.folder import FORMAT_VERSION, RunFolder
 from mgtl_tf.runs.identity import Identity
+from mgtl_tf.runs.sweeps import Entry
 from mgtl_tf.runs.train import claim, folder_of
 
 
-def compare(
-    base: Config, configs: Mapping[str, Config], methods: Sequence[str], seeds: int
-) -> pd.DataFrame:
-    """Each result is stored as it comes, so a repeat does only what is missing, and more methods
-    or seeds can be added later. There is no fallback here: each method stands for itself."""
-    if not methods:
-        raise UserError("Name at least one method in --methods.")
+def compare(base: Config, entries: Sequence[Entry], seeds: int) -> pd.DataFrame:
+    """Each result is stored as it comes, so a repeat does only what is missing, and more methods,
+    values or seeds can be added later. There is no fallback here: each method stands for itself."""
+    if base.settings.refit:
+        raise UserError("compare delivers no model, so it has none to refit.")
     if base.cluster.workers > 1 or base.cluster.devices > 1:
         raise UserError("compare runs on one device. Unset TF_CONFIG and Cluster.devices.")
     inputs, task = base.open_inputs(), base.settings.task
     data_identity = fingerprints(task, inputs) | {"command": "compare"}
     folder = folder_of(base, "compare", data_identity)
     with claim(folder, base, data_identity):
-        rules = migrations.as_begun(folder).rules(base.rules) if folder.has_work else base.rules
-        data = prepare(inputs, task, rules, folder.scratch)
-        networks, headline = task.networks(data), data.objective.headline
+        begun = migrations.as_begun(folder) if folder.has_work else Contents(folder)
+        prepared: dict[str, Data] = {}
+
+        def data_of(config: Config, binding: str = "") -> Data:
+            """The features may depend on a swept setting; the held-out rows may not."""
+            key = binding if re.match(r"(Rec|Text|Columns|Vocabulary)\.", binding) else ""
+            if key not in prepared:
+                place, rules = folder.scratch / str(len(prepared) or ""), begun.rules(config.rules)
+                prepared[key] = prepare(inputs, config.settings.task, rules, place)
+            if not np.array_equal(prepared[key].test.label, prepared[""].test.label):
+                raise UserError(f"{binding} changes the test rows, so it cannot be compared.")
+            return prepared[key]
+
+        data = data_of(base)
+        headline = data.objective.headline
         print("\n".join(describe(inputs, data)))
         folder.begin(Identity(base.values, data_identity), base.as_gin)
 
-        @cache
-        def result(name: str, seed: int) -> dict[str, Any]:
-            path, config = _result_path(folder, name, seed), configs[name]
+        def result(entry: Entry, seed: int) -> dict[str, Any]:
+            path = _result_path(folder, entry.name, seed)
+            config = entry.config.without_ensemble() if begun.has_no_ensemble else entry.config
             make = config.settings.method
-            if name == "random":  # the paper's control keeps as many rows as MGTL did
-                rate = result("mgtl", seed)["keep_rate"]
+            if entry.leader:
+                rate = result(entry.leader, seed)["keep_rate"]
                 make, config = partial(make, keep_rate=rate), _with_keep_rate(config, rate)
             _forget_if_changed(path, config)
             if not path.exists():
-                _train(build(make, Setup(networks, data, config.recipe), seed), seed, path)
-            found = stored_result(folder, name, seed)
+                own = data_of(config, entry.binding)
+                setup = Setup(config.settings.task.networks(own), own, config.recipe)
+                _train(build(make, setup, seed), seed, path)
+            found = stored_result(folder, entry.name, seed)
             value = figure(found["validation"][headline.name])
-            print(f"  {name}, seed {seed}: validation {headline.title} {value}", flush=True)
+            print(f"  {entry.name}, seed {seed}: validation {headline.title} {value}", flush=True)
             return found
 
         numbers = range(base.settings.seed, base.settings.seed + seeds)
-        table = summarise({name: [result(name, n) for n in numbers] for name in methods}, data)
+        table = summarise({one.name: [result(one, n) for n in numbers] for one in entries}, data)
         text = _as_text(table)
         write_text(folder.path / "comparison.txt", text + "\n")
         write_text(folder.path / "comparison.csv", table.to_csv(index=False))
@@ -72,8 +88,10 @@ def compare(
     return table
 
 
-def _result_path(folder: RunFolder, method: str, seed: int) -> Path:
-    return folder.checkpoints / f"{method}-{seed}.result.npz"
+def _result_path(folder: RunFolder, name: str, seed: int) -> Path:
+    method, _, binding = name.partition(" ")
+    swept = f"-{hashlib.sha256(binding.encode()).hexdigest()[:12]}" * bool(binding)
+    return folder.checkpoints / f"{method}{swept}-{seed}.result.npz"
 
 
 def _beside(result: Path, suffix: str) -> Path:
@@ -93,9 +111,9 @@ def _forget_if_changed(result: Path, config: Config) -> None:
     write_json(path, {"format_version": FORMAT_VERSION, "settings": dict(config.values)})
 
 
-def stored_result(folder: RunFolder, method: str, seed: int) -> dict[str, Any]:
+def stored_result(folder: RunFolder, name: str, seed: int) -> dict[str, Any]:
     """One run's grades, effort, `outcomes` and test `outputs`."""
-    with np.load(_result_path(folder, method, seed)) as stored:
+    with np.load(_result_path(folder, name, seed)) as stored:
         return json.loads(str(stored["figures"])) | {"outputs": migrations.result_outputs(stored)}
 
 

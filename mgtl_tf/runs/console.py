@@ -33,12 +33,15 @@ def describe(inputs: Inputs, data: Data) -> Iterator[str]:
 
 def summary(contents: Contents) -> Iterator[str]:
     metrics = contents.metrics()
-    objective, width = OBJECTIVES[metrics["objective"]], max(map(len, metrics["models"]))
+    models = metrics["models"]
+    if len({name.partition(".")[0] for name in metrics.get("members", ())}) > 1:
+        models = {"delivered": metrics} | models
+    objective, width = OBJECTIVES[metrics["objective"]], max(map(len, models))
     first, *others = dict.fromkeys([objective.headline, *objective.metrics])
     columns = {f"{part} {first.title}": (part, first.name) for part in ("validation", "test")}
     columns |= {metric.title.rjust(8): ("test", metric.name) for metric in others}
     yield f"\n{'':{width}}  {'  '.join(columns)}"
-    for name, grades in metrics["models"].items():
+    for name, grades in models.items():
         cells = (figure(grades[part][key]).rjust(len(t)) for t, (part, key) in columns.items())
         yield f"{name:{width}}  {'  '.join(cells)}"
     speed = math.floor(metrics["rows_per_second"])
@@ -50,5 +53,9 @@ def summary(contents: Contents) -> Iterator[str]:
     if metrics["diverged"]:
         yield f"{metrics['diverged']} The best model until then is kept."
     if metrics["fell_back_to_target_only"]:
-        yield "On validation the source clearly did harm, so the target-only model is delivered."
+        yield "On validation the source did harm, so the target-only model is delivered."
+    if metrics["refit"]:
+        yield "The exported model was then trained again, on the held-out rows too."
+    if verdict := metrics["verdict"]:
+        yield from filter(None, [verdict["recommendation"], verdict["caution"]])
     yield f"Model:  {contents.export()}\nReport: {contents.folder.report}"

@@ -12,9 +12,8 @@ from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.io.inputs import Reading
 from mgtl_tf.data.schema import trained
 from mgtl_tf.data.schema.trained import TrainedRows
-from mgtl_tf.data.store.dataset import Rules
+from mgtl_tf.data.store.dataset import Data, Rules
 from mgtl_tf.errors import UserError
-from mgtl_tf.methods.base import Method
 from mgtl_tf.models.preprocessing import ExportLayer, on_raw_columns, raw_model
 from mgtl_tf.models.state import state
 from mgtl_tf.models.transfer import TransferModel
@@ -29,6 +28,8 @@ if TYPE_CHECKING:
 
 
 class Contents:
+    has_no_ensemble = False  # if so, the run carries on as the one tower that it has weights for
+
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
 
@@ -102,9 +103,8 @@ class Contents:
         return json.loads((self.folder.model / name).read_bytes())
 
 
-def store_model(folder: Path, method: Method, output: keras.Layer) -> None:
+def store_model(folder: Path, data: Data, predictor: keras.Model, output: keras.Layer) -> None:
     """Writes what `Contents` reads back from a run's model/."""
-    data, predictor = method.data, method.predictor
     (folder / "encoder.json").write_text(json.dumps(data.preprocessor.to_json()), encoding="utf-8")
     np.savez(folder / "weights.npz", **{k: v.value for k, v in state({"": predictor}).items()})
     trained.save(folder / "trained_rows.npz", data.trained)

@@ -11,20 +11,23 @@ import keras
 import numpy as np
 import pandas as pd
 
+from mgtl_tf.atomic import write_json
 from mgtl_tf.data.io.files import Files
 from mgtl_tf.data.io.inputs import Reading
 from mgtl_tf.data.io.sql import Filtered
 from mgtl_tf.data.io.tables import Table, key
+from mgtl_tf.data.schema import sample
 from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.inference import Columns
 from mgtl_tf.data.schema.labels import Labels
+from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.errors import DataWarning, UserError
 from mgtl_tf.paths import local_path
 from mgtl_tf.runs import migrations
 from mgtl_tf.runs.folder import RunFolder
 from mgtl_tf.serving import output as outputs
 from mgtl_tf.serving import sampling
-from mgtl_tf.serving.scoring import Scored
+from mgtl_tf.serving.scoring import Scored, Scorer
 
 
 class Scoring(NamedTuple):
@@ -32,9 +35,10 @@ class Scoring(NamedTuple):
 
     readings: Mapping[str, Reading]
     columns: Mapping[str, Columns]
-    labels: Labels
+    labels: Mapping[str, Labels]
     training_paths: Sequence[Path]  # which no output may replace
     threshold: float | None  # of `select`, if not the run's own
+    target_rows: Callable[[Table], Table]  # of a table, by the run's filter and domain
 
 
 class Run:
@@ -112,11 +116,48 @@ class Run:
 
         def choose(score: Callable[[], Iterator[Scored]], notes: list[str]) -> Iterable[Scored]:
             if share:
-                strata = partial(sampling.label_strata, self._scoring.labels, is_number)
+                strata = partial(sampling.label_strata, self._scoring.labels["source"], is_number)
                 return sampling.sample(score, share, kept_only, strata, notes)
             return (one.where(one.added["kept"]) for one in score()) if kept_only else score()
 
         return self._score(export, rows, "source", output, choose)
+
+    def evaluate(
+        self, rows: Any, group: str | None = None, output: str | Path | None = None, k: int = 10
+    ) -> dict[str, Any]:
+        """The run's metrics on labelled rows, and under "columns" how far each column has moved.
+
+        Args:
+            rows: target rows with their labels.
+            group: a column, such as the user's id. It adds the AUC and NDCG within its values.
+            output: a .json file to write the figures to as well.
+            k: how many of a group's highest scored rows count for NDCG.
+        """
+        # These take seconds to import, and scoring does without them.
+        from mgtl_tf.objectives import OBJECTIVES
+        from mgtl_tf.serving.evaluation import Evaluation
+
+        path = None if output is None else local_path(output)
+        if path and (path.suffix.lower() != ".json" or path.is_dir()):
+            raise UserError(f"The output {path} must be a file whose name ends in .json.")
+        if k < 1:
+            raise UserError(f"--k is {k}. It has to be 1 or more.")
+        scorer, scoring, notes = self._scorer(self.export_dir), self._scoring, list[str]()
+        _, table, columns = self._open(scorer, rows, "target", path)
+        table = scoring.target_rows(table)
+        objective = OBJECTIVES[self.metrics["objective"]].for_run(
+            scoring.labels["target"],
+            Drawn(table, *sample.draw(table.chunks())),
+            scoring.columns["target"],
+            self.metrics["classes"],
+        )
+        trained = self._contents.trained_rows(scoring.readings["target"])
+        evaluation = Evaluation(scorer, objective, trained[-1] if trained else None, notes)
+        figures = evaluation.figures(table, columns, group, k) | {"notes": notes}
+        if path:
+            write_json(path, figures)
+        _warn(notes, stacklevel=3)
+        return figures
 
     def _selector(self, rows: Any, number: int | None) -> Path:
         if not self._folder.selectors.exists():
@@ -140,7 +181,18 @@ class Run:
     ) -> Any:
         """`choose` gives the rows for the output, from a function that scores them all."""
         path = None if output is None else local_path(output)
-        scorer, settings, notes = self._scorer(export), self._scoring.columns[role], list[str]()
+        scorer, notes = self._scorer(export), list[str]()
+        rows, table, columns = self._open(scorer, rows, role, path)
+        scored = choose(partial(scorer.score_table, table, columns, notes), notes)
+        result = outputs.write(scored, path) if path else outputs.to_frame(scored, rows)
+        _warn(notes, stacklevel=4)
+        return result
+
+    def _open(
+        self, scorer: Scorer, rows: Any, role: str, output: Path | None
+    ) -> tuple[Any, Table, list[Column]]:
+        """The rows with dicts as a frame, their table, and the columns to read it by."""
+        settings = self._scoring.columns[role]
         columns = [settings.applied_to(column) for column in scorer.columns.values()]
         for column in columns:
             if (kind := settings.kind_of(column.name)) not in (None, column.kind):
@@ -149,13 +201,9 @@ class Run:
         table = self._scoring.readings[role].table(
             _with_index(rows, [c.name for c in columns]), role
         )
-        if path:
-            self._check_output(path, table)
-        scored = choose(partial(scorer.score_table, table, columns, notes), notes)
-        result = outputs.write(scored, path) if path else outputs.to_frame(scored, rows)
-        for note in dict.fromkeys(notes):
-            warnings.warn(note, DataWarning, stacklevel=3)
-        return result
+        if output:
+            self._check_output(output, table)
+        return rows, table, columns
 
     def _check_output(self, path: Path, table: Table) -> None:
         """An output replaces an earlier output, and nothing that it or the run was made from."""
@@ -171,6 +219,11 @@ class Run:
             raise UserError(f"The output {path} is the run's training data. Choose another name.")
         if any(whole.is_relative_to(entry.resolve()) for entry in self._folder.entries):
             raise UserError(f"The output {path} is part of the run. Choose another name.")
+
+
+def _warn(notes: Iterable[str], stacklevel: int) -> None:
+    for note in dict.fromkeys(notes):
+        warnings.warn(note, DataWarning, stacklevel=stacklevel)
 
 
 def _from_dicts(rows: Any, columns: Sequence[Column]) -> Any:

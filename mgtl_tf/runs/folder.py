@@ -13,8 +13,10 @@ from mgtl_tf.errors import UserError
 from mgtl_tf.paths import local_path
 from mgtl_tf.runs.identity import Identity
 
-FORMAT_VERSION = 3
-SCRATCH_FILES = {"source", "target", "source.context", "target.context"}
+FORMAT_VERSION = 4
+SCRATCH_FILES = {
+    f"{name}{end}" for name in ("source", "target", "validation") for end in ("", ".context")
+} | {"refit"}
 
 
 class RunFolder:
@@ -22,6 +24,7 @@ class RunFolder:
         self.path = local_path(path)
         self.config = self.path / "config.gin"
         self.metrics = self.path / "metrics.json"  # written last: it marks a finished run
+        self.held_out = self.path / "held_out.json"
         self.report = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
@@ -116,7 +119,14 @@ class RunFolder:
         if not self.has_work:
             # Whatever an earlier run left would not belong with this one's metrics.
             stale = self.exports / str(self.read_identity().get("export") or export)
-            for entry in (stale, self.selectors, self.model, self.report, self.tensorboard):
+            for entry in (
+                stale,
+                self.selectors,
+                self.model,
+                self.report,
+                self.tensorboard,
+                self.held_out,
+            ):
                 remove(entry)
             stored = {name: dict(part) for name, part in identity._asdict().items()}
             write_json(

@@ -1,7 +1,9 @@
 """All that knows of run folders in older formats.
 
-Format 2 stored weights by their position, not their name, and a run's identity as gin's own text.
-All its labels were binary. Format 1 did the same. It also had its vocabulary in plain text, kept no
+Format 3 had no ensemble. Format 2 also stored weights by their position, not their name, and a
+run's identity as gin's own text. All its labels were binary.
+
+Format 1 did the same. It also had its vocabulary in plain text, kept no
 record of the rows it trained on, cut by the rows' places in the file, and knew fewer column kinds.
 """
 
@@ -54,8 +56,9 @@ from mgtl_tf.training.checkpoints import Arrays, Checkpoint
 if TYPE_CHECKING:
     from mgtl_tf.runs.config import Config
 
-# Settings that format 3 added, with the values that older runs had in effect.
-ADDED = {
+# Settings that later formats added, with the values that older runs had in effect.
+NO_REFIT = {"Settings.refit": "False"}
+ADDED = NO_REFIT | {
     "Settings.objective": "'binary'",
     "Recipe.optimizer": "@LazyAdam",
     "Recipe.weight_decay": "0.0",
@@ -87,7 +90,7 @@ def unfinished_folder(prefix: str, config: Config, data: dict[str, str]) -> RunF
         if folder.has_work and not folder.metrics.exists():
             with suppress(UserError):  # a folder that is damaged, or newer
                 contents = as_begun(folder)
-                if isinstance(contents, _Format2) and not contents.changes(config, data):
+                if isinstance(contents, _Format3) and not contents.changes(config, data):
                     return folder
     return None
 
@@ -109,25 +112,35 @@ def load_checkpoint(path: Path, method: Method) -> Checkpoint | None:
 def result_settings(path: Path, config: Config) -> Mapping[str, str]:
     """The settings of one of `compare`'s stored results, as far as `config` has them too."""
     stored = json.loads(path.read_bytes())
-    return (
-        stored["settings"]
-        if "format_version" in stored
-        else _settings(stored, _repairs(stored), config)
-    )
+    if "format_version" in stored:
+        return NO_REFIT | stored["settings"]
+    return _settings(stored, _repairs(stored), config)
 
 
 def result_outputs(stored: Mapping[str, np.ndarray]) -> np.ndarray:
     return stored["outputs"] if "outputs" in stored else stored["logits"][:, None]
 
 
-class _Format2(Contents):
+class _Format3(Contents):
+    has_no_ensemble = True
+
+    def changes(self, config: Config, fingerprints: dict[str, str]) -> list[str]:
+        stored = self.folder.read_identity()
+        before = Identity(stored["settings"] | NO_REFIT, stored["data"])
+        return before.changes_to(Identity(config.without_ensemble().values, fingerprints))
+
+    def metrics(self) -> dict[str, Any]:
+        return {"refit": False, "verdict": None} | super().metrics()
+
+
+class _Format2(_Format3):
     def config_text(self) -> str:
         text = re.sub(REMOVED, "", super().config_text())
         stored = dict(re.findall(r"(?m)^(\S+) = (.*)$", text))
         return text + "".join(f"\n{k} = {v}" for k, v in self.repairs(stored).items())
 
     def changes(self, config: Config, fingerprints: dict[str, str]) -> list[str]:
-        identity = self.folder.read_identity()
+        identity, config = self.folder.read_identity(), config.without_ensemble()
         stored = identity.get("all", {})
         before = Identity(_settings(stored, self.repairs(stored), config), identity["data"])
         return before.changes_to(Identity(config.values, fingerprints))
@@ -234,7 +247,12 @@ class _Format1(_Format2):
         return target.record([])
 
 
-FORMATS: dict[int, type[Contents]] = {1: _Format1, 2: _Format2, FORMAT_VERSION: Contents}
+FORMATS: dict[int, type[Contents]] = {
+    1: _Format1,
+    2: _Format2,
+    3: _Format3,
+    FORMAT_VERSION: Contents,
+}
 
 
 def _repairs(stored: Mapping[str, str]) -> dict[str, str]:

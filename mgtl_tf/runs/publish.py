@@ -1,54 +1,113 @@
 """Turns trained models into a run folder's exports, report and metrics."""
 
+import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mgtl_tf.atomic import publishing, remove, write_json
+from mgtl_tf.atomic import publishing, remove, write_json, write_text
 from mgtl_tf.data.features.drift import usual_columns
+from mgtl_tf.methods.baselines.target_only import TargetOnly
 from mgtl_tf.models.base import precompute
 from mgtl_tf.report import rules
+from mgtl_tf.report.evidence import Evidence
 from mgtl_tf.report.page import Report
+from mgtl_tf.report.reliance import reliance
+from mgtl_tf.report.verdict import Verdict
 from mgtl_tf.runs.contents import store_model
 from mgtl_tf.runs.fitting import Fitted
 from mgtl_tf.runs.folder import FORMAT_VERSION, RunFolder
+from mgtl_tf.runs.grading import Blend
 from mgtl_tf.runs.selectors import SelectorExport
 from mgtl_tf.serving.export import export
 
 CHECKED_ROWS = 512
 
 
-def publish(
-    folder: RunFolder, fitted: Sequence[Fitted], report: Report, fall_back: bool, number: int
-) -> None:
-    """`fitted` is the method asked for, then any target-only model. `number` is the export's."""
-    data = fitted[0].method.data
-    asked, baseline = fitted[0], fitted[1] if fitted[1:] else None
-    fell_back = bool(fall_back and baseline and asked.is_clearly_worse_than(baseline))
-    delivered = fitted[fell_back]
-    if asked.trainer.diverged:
-        data.notes.append(f"{asked.trainer.diverged} The best model until then is kept.")
-    metrics: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "objective": data.objective.name,
-        "classes": list(data.objective.classes),
-        "method": asked.method.name,
-        "delivered": delivered.method.name,
-        "fell_back_to_target_only": fell_back,
-        "diverged": asked.trainer.diverged,
-        "export": number,
-        "sources": data.source_names,
-        "domain": None if data.context.domains is None else data.context.columns[0].name,
-        **(effort := asked.effort()),
-        **_findings(asked, effort.get("keep_rate_by_source", ())),
-        **delivered.grades(),
-        "models": {one.method.name: one.grades() for one in fitted},
-        "notes": data.notes,
-    }
-    _export(folder, asked, delivered, number)
-    report.write(folder.report, metrics, [one.evidence() for one in fitted])
-    write_json(folder.metrics, metrics)
+@dataclass
+class Results:
+    fitted: Sequence[Fitted]  # the method asked for, then those that it is held against
+    graded: Blend  # what is made of them
+    exported: Blend  # that, or its refit
+    number: int  # the export's
+
+    def metrics(self) -> dict[str, Any]:
+        asked, graded, data = self.fitted[0], self.graded, self.graded.data
+        shares, name = graded.shares_by_method, asked.method.name
+        delivered = name if name in shares else next(iter(shares))
+        fell_back = delivered == TargetOnly.name != name
+        alone = self.fitted[-1].test_outputs if self.fitted[1:] else None
+        leans_on, outputs = reliance(data, graded.outputs), graded.test_outputs
+        with_source = asked.test_outputs if fell_back else outputs
+        diverged = asked.trainer.diverged
+        return {
+            "format_version": FORMAT_VERSION,
+            "objective": data.objective.name,
+            "classes": list(data.objective.classes),
+            "method": name,
+            "delivered": delivered,
+            "fell_back_to_target_only": fell_back,
+            "members": {f"{m}.{n}".rstrip("."): s for m in shares for n, s in shares[m].items()},
+            "refit": self.exported is not graded,
+            "diverged": diverged,
+            "export": self.number,
+            "sources": data.source_names,
+            "domain": None if data.context.domains is None else data.context.columns[0].name,
+            **(effort := asked.effort()),
+            **_findings(asked, effort.get("keep_rate_by_source", ())),
+            **graded.grades(),
+            "models": {one.method.name: one.grades() for one in self.fitted},
+            "verdict": Verdict(data, outputs, with_source, alone, leans_on).to_json(),
+            "leans_on": leans_on,
+            "notes": data.notes
+            + [f"{diverged} The best model until then is kept."] * bool(diverged),
+        }
+
+    def publish(self, folder: RunFolder, report: Report, metrics: dict[str, Any]) -> None:
+        self._export(folder)
+        asked = self.fitted[0]
+        models = [Evidence(f.method.name, f.test_outputs, f.trainer.outcomes) for f in self.fitted]
+        selection = asked.example_scores, asked.method.threshold
+        report.write(folder.report, metrics, self.graded.test_outputs, models, *selection)
+        write_text(folder.held_out, json.dumps(self.graded.data.held_out))
+        write_json(folder.metrics, metrics)
+
+    def _export(self, folder: RunFolder) -> None:
+        model, method, path = (
+            self.exported,
+            self.fitted[0].method,
+            folder.exports / str(self.number),
+        )
+        # An attempt that was interrupted may have left some of these, from other weights.
+        for entry in (path, folder.selectors, folder.model):
+            remove(entry)
+        data = model.data
+        assert data.target_chunk
+        chunk = data.target_chunk.take(np.arange(min(len(data.target_chunk), CHECKED_ROWS)))
+
+        # The checks come first, from the networks as they were trained.
+        predicted = model.output_layer(model.uncalibrated(data.preprocessor.read(chunk)))
+        selectors = SelectorExport.all_of(method, chunk)
+        scoring = [layer for layer in method.layers if layer is not method.ensemble]
+        precompute([model.predictor, *(scoring if selectors else ())])
+
+        check = chunk, {name: values.numpy() for name, values in predicted.items()}
+        export(path, data.preprocessor, model.predictions, {"usual": self._usual()}, check)
+        for selector in selectors:
+            selector.write(folder.selectors)
+        with publishing(folder.model) as draft:
+            draft.mkdir()
+            store_model(draft, data, model.predictor, model.output_layer)
+
+    def _usual(self) -> list[dict[str, Any]]:
+        """A refit has seen every row, so how many values are new is known from before it."""
+        graded, data = self.graded.data, self.exported.data
+        before = usual_columns(graded.preprocessor, graded.validation.ids)
+        unseen = {usual["name"]: {"unseen_share": usual["unseen_share"]} for usual in before}
+        found = usual_columns(data.preprocessor, data.validation.ids, data.target.id_counts)
+        return [usual | unseen.get(usual["name"], {}) for usual in found]
 
 
 def _findings(fitted: Fitted, keep_rates: Sequence[float]) -> dict[str, Any]:
@@ -60,26 +119,3 @@ def _findings(fitted: Fitted, keep_rates: Sequence[float]) -> dict[str, Any]:
         "rules": list(rules.rules(method.data, method.findings, kept)),
         "verdict_by_source": rules.verdicts(method.findings, keep_rates),
     }
-
-
-def _export(folder: RunFolder, asked: Fitted, delivered: Fitted, number: int) -> None:
-    data, method, path = asked.method.data, asked.method, folder.exports / str(number)
-    # An attempt that was interrupted may have left some of these, from other weights.
-    for entry in (path, folder.selectors, folder.model):
-        remove(entry)
-    assert data.target_chunk
-    chunk = data.target_chunk.take(np.arange(min(len(data.target_chunk), CHECKED_ROWS)))
-
-    # The checks come first, from the networks as they were trained.
-    predicted = delivered.output_layer(delivered.uncalibrated(data.preprocessor.read(chunk)))
-    selectors = SelectorExport.all_of(method, chunk)
-    precompute([delivered.method.predictor, *(method.layers if selectors else ())])
-
-    check = chunk, {name: values.numpy() for name, values in predicted.items()}
-    about = {"usual": usual_columns(data.preprocessor, data.validation.ids)}
-    export(path, data.preprocessor, delivered.predictions, about, check)
-    for selector in selectors:
-        selector.write(folder.selectors)
-    with publishing(folder.model) as draft:
-        draft.mkdir()
-        store_model(draft, delivered.method, delivered.output_layer)

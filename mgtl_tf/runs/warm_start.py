@@ -24,6 +24,7 @@ from mgtl_tf.runs.folder import RunFolder
 from mgtl_tf.training.checkpoints import Arrays
 
 FIRST_LAYER = "backbone/first/"  # of a tower: its kernel is a block per field
+CROSSES = "crosses/"  # which not every tower has
 UNKNOWN_ROWS = (
     "The earlier run kept no record of its training rows, and its target is no longer there. "
     "Unless the held-out rows are newer than that run, the figures flatter."
@@ -54,15 +55,29 @@ class EarlierRun:
         delivered the same method, so does the rest of its predictor."""
 
         def warmed(setup: Setup) -> Method:
-            def model() -> TransferModel:
-                return self._copy("model", setup.networks.model(), setup.data)
+            networks = setup.networks
 
-            method = make(setup._replace(networks=replace(setup.networks, model=model)))
+            def model() -> TransferModel:
+                return self._copy(self._nearest("", 0), networks.model(), setup.data)
+
+            def tower(member: str, fold: int) -> TransferModel:
+                assert networks.tower
+                part = self._nearest(member, fold)
+                return self._copy(part, networks.tower(member, fold), setup.data)
+
+            method = make(setup._replace(networks=replace(networks, model=model, tower=tower)))
             if method.name == self.metrics["delivered"] and self._has_labels_of(setup.data):
                 self._copy_rest(method)
             return method
 
         return warmed
+
+    def _nearest(self, member: str, fold: int) -> str:
+        """The stored tower to start from. Of an ensemble's it is one for the same fold, since the
+        others have trained on that fold's rows; and the same member's, if that was delivered."""
+        stored = [key for key in self.metrics.get("members", ()) if "." in key]
+        same = [key for key in stored if key.partition(".")[2] == member]
+        return f"members/{(same or stored)[0]}/{fold}" if stored else "model"
 
     def _has_labels_of(self, data: Data) -> bool:
         labels = data.objective.name, [name.lower() for name in data.objective.classes]
@@ -120,10 +135,10 @@ class EarlierRun:
         ):
             raise ValueError  # the earlier model had more layers, or more heads
         for name, variable in variables.items():
-            if name.startswith(tuple(skipped)):
+            if name.startswith(tuple(skipped)) or name.startswith(CROSSES) and name not in stored:
                 continue
             value, earlier = variable.numpy(), stored[name]
-            by_field = name.startswith("embeddings/")  # along the first axis
+            by_field = name.startswith(("embeddings/", CROSSES))  # along the first axis
             if earlier.shape[by_field:] != value.shape[by_field:]:
                 raise ValueError
             if name == "embeddings/table":

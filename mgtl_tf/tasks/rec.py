@@ -1,8 +1,9 @@
 """Click prediction, or any label on a table."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Annotated
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any
 
 import keras
 import numpy as np
@@ -17,8 +18,9 @@ from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.store.dataset import Data, Rules
 from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.models.fast.folding import folding_pays
+from mgtl_tf.models.members import MemberTower
 from mgtl_tf.models.tables import CtrTower, Discriminator, Selector
-from mgtl_tf.models.transfer import Networks, TransferModel
+from mgtl_tf.models.transfer import Member, Networks, TransferModel
 from mgtl_tf.tasks.base import Task, adapted
 
 
@@ -42,6 +44,7 @@ class Rec(Task):
         selector_layers: the units of its layers. With none, its score is a sum over the columns.
         id_dropout: the share of a large category's ids that training replaces by an unseen one.
             None is 0.2 for a number, whose squared error punishes a wild guess, and otherwise 0.
+        members: the ensemble's, by name. With `{}` the model is a single tower.
         encoder: a function that makes a Keras layer from [rows, fields, width] to
             [rows, features]. That layer replaces `shared_layers` and `dropout`.
     """
@@ -59,6 +62,7 @@ class Rec(Task):
     selector_width: Count
     selector_layers: Sequence[Count]
     id_dropout: Rate | None = None
+    members: Mapping[str, Member] = field(default_factory=dict)
     encoder: Callable[[], keras.Layer] | None = None
 
     name = "rec"
@@ -76,9 +80,9 @@ class Rec(Task):
         old = {(column.name, column.kind) for column in earlier.columns} if earlier else set()
         kept = {column.name for column in columns if (column.name, column.kind) in old}
         fields = [
-            vocabulary.extend(field, by_name[field.column], sample)
-            for field in (earlier.fields if earlier else ())
-            if field.columns <= kept
+            vocabulary.extend(one, by_name[one.column], sample)
+            for one in (earlier.fields if earlier else ())
+            if one.columns <= kept
         ]
         for column in (column for column in columns if column.name not in kept):
             fields += vocabulary.fields(column, sample)
@@ -93,8 +97,8 @@ class Rec(Task):
         fold = self.encoder is None and folding_pays(layout, self.width)
         id_dropout = data.objective.id_dropout if self.id_dropout is None else self.id_dropout
 
-        def model() -> TransferModel:
-            tower = CtrTower(
+        def tower(kind: type[CtrTower], **own: Any) -> TransferModel:
+            made = kind(
                 layout,
                 width=self.width,
                 shared_layers=self.shared_layers,
@@ -104,12 +108,21 @@ class Rec(Task):
                 common_head=self.common_head,
                 dropout=self.dropout,
                 knots=self.knots,
-                l2=self.l2,
                 id_dropout=id_dropout,
                 backbone=self.encoder() if self.encoder else None,
-                fold=fold,
+                **own,
             )
-            return adapted(tower, data)
+            return adapted(made, data)
+
+        def member_tower(name: str, _fold: int) -> TransferModel:
+            member, signals = self.members[name], data.objective.signals(data.validation).shape[1]
+            return tower(
+                MemberTower,
+                l2=self.l2 * member.l2_factor,
+                signals=signals * (member.ids != "vector"),
+                large_vectors=member.ids != "statistics",
+                cross_rank=member.cross_rank,
+            )
 
         def discriminator() -> Discriminator:
             return Discriminator(layout, self.width, self.discriminator_layers, hidden, fold)
@@ -118,7 +131,8 @@ class Rec(Task):
             sizes = self.selector_width, self.selector_layers, data.domains - 1
             return Selector(layout, *sizes, fold=folding_pays(layout, self.selector_width))
 
-        return Networks(model, discriminator, selector)
+        model = partial(tower, CtrTower, l2=self.l2, fold=fold)
+        return Networks(model, discriminator, selector, self.members, member_tower)
 
 
 def _domain_fields(data: Data) -> list[int]:
@@ -129,6 +143,6 @@ def _domain_fields(data: Data) -> list[int]:
         data.preprocessor.layout, rows.ids, (rows.domain == TARGET).astype(np.float32)
     )
     if found:
-        names = ", ".join(repr(data.preprocessor.fields[field].name) for field in found)
+        names = ", ".join(repr(data.preprocessor.fields[place].name) for place in found)
         data.notes.append(f"Hidden from the discriminator, as they give the domain away: {names}.")
     return list(found)

@@ -1,10 +1,10 @@
 """Feeds a method's phases, validates, stops early, and can resume at any episode."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
-from functools import cache
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,9 @@ import tensorflow as tf
 from mgtl_tf.data.store.rows import TARGET
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Batch, Episode, Method, Outcome, Phase, Point, Score
+from mgtl_tf.methods.learner import Learner
 from mgtl_tf.models.fast.precision import in_bfloat16
+from mgtl_tf.models.members import Ensemble
 from mgtl_tf.models.state import State, learnt_state
 from mgtl_tf.objectives.calibration import Calibration
 from mgtl_tf.threads import in_batches
@@ -26,6 +28,7 @@ from mgtl_tf.training.summaries import Summaries
 SCORING_BATCH = 2048
 CHECKPOINT_SECONDS = 5.0
 LOST_GAIN = 0.2  # of the best model's gain over a constant, which a diverged run may have lost
+FEWEST_STEPS = 100  # of a member: where the signal is weak, an untrained one may validate best
 SAVING_SHARE = 0.05  # of the time at most, however large the model
 
 
@@ -48,6 +51,7 @@ class _Progress:
     outcome: Outcome
     average: Arrays = field(default_factory=dict)
     best: Arrays = field(default_factory=dict)
+    members: Arrays = field(default_factory=dict)  # each one's best outputs and loss
 
 
 class Trainer:
@@ -58,9 +62,12 @@ class Trainer:
         summaries: Summaries,
         checkpoint: Path | None = None,
         distribution: Distribution | None = None,
+        graded: Sequence[Outcome] = (),
     ) -> None:
-        """Of several workers, only the chief has a `checkpoint`."""
+        """Of several workers, only the chief has a `checkpoint`. A refit has no rows to stop on, so
+        each phase and member stops where its `graded` outcome was best."""
         self.method, self.seed = method, seed
+        self._graded = {outcome.name: outcome for outcome in graded if outcome.curve}
         self.distribution = distribution or Distribution()
         self.workers = self.distribution.workers
         self.summaries, self.checkpoint = summaries, checkpoint
@@ -98,6 +105,40 @@ class Trainer:
             self._need_a_trained_model()
         self._save({}, finished=True)
 
+    @property
+    def ensemble(self) -> Ensemble | None:
+        """The method's, unless training diverged before that had learnt anything."""
+        return self.method.ensemble if self.outcomes[-1].member_steps else None
+
+    def by_member(self, ids: np.ndarray) -> np.ndarray:
+        """[rows, members, outputs]. A method with no ensemble is one member."""
+        if self.ensemble:
+            return self.compiled(self.ensemble.by_tower)(ids).mean(2)
+        return self.compiled(self.method.predictor)(ids)[:, None]
+
+    @cached_property
+    def on_validation(self) -> np.ndarray:
+        """The same for the validation rows, from the towers that have not trained on them."""
+        return (
+            self._out_of_fold()
+            if self.ensemble
+            else self.by_member(self.method.data.validation.ids)
+        )
+
+    @cached_property
+    def on_test(self) -> np.ndarray:
+        return self.by_member(self.method.data.test.ids)
+
+    def _out_of_fold(self) -> np.ndarray:
+        data, ensemble = self.method.data, self.method.ensemble
+        assert ensemble
+        outputs = self.compiled(ensemble.by_tower)(data.validation.ids)
+        return (
+            outputs.mean(2)
+            if data.folds is None
+            else outputs[np.arange(len(outputs)), :, data.folds]
+        )
+
     def calibration(self, outputs: np.ndarray) -> Calibration:
         """For a model with these `outputs` on the validation rows."""
         objective = self.method.objective
@@ -108,7 +149,7 @@ class Trainer:
     def _need_a_trained_model(self) -> None:
         """After a divergence. A phase that began afresh has rolled back to untrained weights."""
         graded = [outcome.best.loss for outcome in self.outcomes if outcome.curve]
-        outputs = self.compiled(self.method.predictor)(self.method.data.validation.ids)
+        outputs = self.on_validation.mean(1)
         if graded and np.isfinite(outputs).all():
             constant = np.zeros_like(outputs) + self.method.objective.usual_outputs(TARGET)
             gain = abs(self._grade(constant)[0] - min(graded))
@@ -129,10 +170,15 @@ class Trainer:
         if len(self._recorded) > 1:
             self.outcomes.append(self._recorded.pop(0))
             return self.outcomes[-1]
-        weights, title = self._trained_by(phase), self.method.objective.score_metric.title
+        if phase.stops_early and (graded := self._graded.get(phase.name)):
+            phase = phase.limited_to(max(graded.member_steps, default=graded.best.step))
+        weights, title = self._trained_by(*phase.learners), self.method.objective.score_metric.title
         progress = self._start(phase, weights)
         outcome, schedule = progress.outcome, self.distribution.even(phase.schedule)
-        feed = episodes(self.method.data, schedule, self.seed, outcome.steps, self.workers)
+        data = self.method.data
+        if phase.trains_ensemble and data.with_validation:
+            data = replace(data, target=data.with_validation)
+        feed = episodes(data, schedule, self.seed, outcome.steps, self.workers)
         total = schedule.steps
         try:
             with closing(feed), self.summaries.progress(phase.name, outcome.steps, total) as bar:
@@ -146,21 +192,26 @@ class Trainer:
                     bar.update(schedule.episode_length)
                     if time.monotonic() > self._next_save:
                         kept = {"average": progress.average, "best": progress.best}
+                        kept["members"] = progress.members
                         self._save(kept | {"optimizers": self._arrays(phase.optimizer_state)})
         except Diverged:
             _assign(weights, progress.best)
             raise
         if outcome.curve and phase.stops_early:
             _assign(weights, progress.best)
-        best = f", validation {title} {outcome.best.score:.4f}" if outcome.curve else ""
+        best = (
+            f", validation {title} {outcome.best.score:.4f}"
+            if outcome.curve and not self._graded
+            else ""
+        )
         self.summaries.say(
             f"  {phase.name}: {outcome.steps:,} steps, {outcome.seconds:.1f} s{best}"
         )
         return outcome
 
-    def _trained_by(self, phase: Phase) -> State:
+    def _trained_by(self, *learners: Learner) -> State:
         """What early stopping averages and rolls back."""
-        layers = [layer for learner in phase.learners for layer in learner.layers]
+        layers = [layer for learner in learners for layer in learner.layers]
         trained = {id(weight) for layer in layers for weight in layer.weights}
         return {k: v for k, v in learnt_state(self.method.parts).items() if id(v) in trained}
 
@@ -175,6 +226,7 @@ class Trainer:
             stored = self._restore(phase)
             _assign(phase.optimizer_state, stored["optimizers"])
             progress = _Progress(self._recorded.pop(), stored.get("average", {}), stored["best"])
+            progress.members = stored.get("members", {})
             self.outcomes.append(progress.outcome)
             return progress
         self.distribution.synchronise(self.method.state.values())
@@ -215,25 +267,51 @@ class Trainer:
         outcome, rows, current = progress.outcome, self.method.data.validation, _values(weights)
         # The average leans on recent weights at first, when they change fastest.
         decay = min(phase.schedule.averaging, len(outcome.curve) / (len(outcome.curve) + 3))
-        score = self.compiled(phase.validated or self.method.predictor)
+
+        def score() -> np.ndarray:
+            if phase.trains_ensemble:
+                return self._out_of_fold()
+            return self.compiled(phase.validated or self.method.predictor)(rows.ids)
+
         if decay:
             before = progress.average
             progress.average = {k: decay * before[k] + (1 - decay) * v for k, v in current.items()}
             _assign(weights, progress.average)
-            outputs = score(rows.ids)
+            outputs = score()
             _assign(weights, current)
         else:
-            progress.average, outputs = current, score(rows.ids)
+            progress.average, outputs = current, score()
         if not np.isfinite(outputs).all():
             raise Diverged(f"Predictions stopped being finite in {phase.name}.")
+        if phase.trains_ensemble:
+            outputs = self._keep_members(phase, progress, outputs)
         grades = self._grade(outputs)
         point = Point(outcome.steps, outcome.seconds, outcome.source_rows, *grades, keep_rate)
         outcome.curve.append(point)
-        if outcome.best is point:
+        if outcome.best is point and not phase.trains_ensemble:
             progress.best = progress.average
         metrics = self.method.objective.loss_metric, self.method.objective.score_metric
-        named = {f"validation_{one.name}": v for one, v in zip(metrics, grades, strict=True)}
+        named = {f"validation/{one.name}": v for one, v in zip(metrics, grades, strict=True)}
         self.summaries.write(phase.name, outcome.steps, named)
+
+    def _keep_members(self, phase: Phase, progress: _Progress, outputs: np.ndarray) -> np.ndarray:
+        """Members learn at different speeds, so each keeps its own best weights. Returns the mean
+        outputs of those."""
+        outcome, graded = progress.outcome, self._graded.get(phase.name)
+        if not outcome.curve:
+            outcome.member_steps = [0] * len(phase.learners)
+            progress.members = {"outputs": outputs, "losses": np.full(outputs.shape[1], np.inf)}
+        best = progress.members
+        for number, learner in enumerate(phase.learners):
+            loss = self._grade(outputs[:, number])[0]
+            is_due = outcome.steps <= (graded.member_steps[number] if graded else FEWEST_STEPS)
+            if is_due or not outcome.curve or not graded and loss < best["losses"][number]:
+                best["losses"][number], best["outputs"][:, number] = loss, outputs[:, number]
+                outcome.member_steps[number] = outcome.steps
+                progress.best |= {
+                    name: progress.average[name] for name in self._trained_by(learner)
+                }
+        return best["outputs"].mean(1)
 
     def _arrays(self, variables: State) -> dict[str, tf.Variable]:
         return {name: self.distribution.first_copy(one) for name, one in variables.items()}
@@ -252,13 +330,14 @@ class Trainer:
 def _out_of_patience(outcome: Outcome, phase: Phase) -> bool:
     if not (outcome.curve and phase.stops_early):
         return False
-    return len(outcome.curve) - 1 - outcome.curve.index(outcome.best) >= phase.schedule.patience
+    best = max(outcome.member_steps, default=outcome.best.step)
+    return sum(point.step > best for point in outcome.curve) >= phase.schedule.patience
 
 
 def _values(variables: State) -> Arrays:
-    return {name: variable.numpy() for name, variable in variables.items()}
+    return {name: variable.value.numpy() for name, variable in variables.items()}
 
 
 def _assign(variables: State, values: Mapping[str, np.ndarray]) -> None:
     for name, variable in variables.items():
-        variable.assign(values[name])
+        variable.value.assign(values[name])  # Keras's own checks take five times as long

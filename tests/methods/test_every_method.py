@@ -14,7 +14,7 @@ from mgtl_tf.runs import fitting
 from mgtl_tf.serving.export import export
 from mgtl_tf.serving.scoring import Scorer
 from mgtl_tf.training import checkpoints, loop
-from tests.helpers import ROOT, build, clicks, fit, lookup_task
+from tests.helpers import QUICK_ENSEMBLE, ROOT, build, clicks, fit, lookup_task
 
 METHODS = sorted(path.stem for path in (ROOT / "gin/methods").glob("*.gin"))
 SHORT = ["RuderPlank.trials=2", "Kmm.anchors=200", "Recipe.max_steps=150"]
@@ -37,6 +37,9 @@ def test_a_method_that_transfers_nothing_fails(objective):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_it_transfers_repeats_resumes_and_exports(name, monkeypatch):
+    def built():
+        return build(name, SHORT, quick=QUICK_ENSEMBLE, **lookup_task())
+
     saved, save = [], checkpoints.save
 
     def keep_each(path, progress, groups):
@@ -47,17 +50,17 @@ def test_it_transfers_repeats_resumes_and_exports(name, monkeypatch):
     monkeypatch.setattr(loop, "SAVING_SHARE", np.inf)
     monkeypatch.setattr(checkpoints, "save", keep_each)
     path = Path("checkpoint.npz")
-    whole = fitting.train_method(build(name, SHORT, **lookup_task()), 0, checkpoint=path)
+    whole = fitting.train_method(built(), 0, checkpoint=path)
     assert whole.method.name == name
     assert passes(whole) == (name != CONTROL)
 
     # From the second episode nearly all is trained again, so this shows repeatability too.
     for checkpoint in (saved[1], saved[-3]):
         path.write_bytes(checkpoint)
-        resumed = fitting.train_method(build(name, SHORT, **lookup_task()), 0, checkpoint=path)
+        resumed = fitting.train_method(built(), 0, checkpoint=path)
         np.testing.assert_allclose(resumed.test_outputs, whole.test_outputs, atol=1e-5)
 
-    data, predictor = whole.method.data, whole.method.predictor
+    data, predictor = whole.method.data, whole.predictor
     rows, expected = data.test_chunks[0], 1 / (1 + np.exp(-whole.test_outputs[:, 0]))
     on_raw_columns(data.preprocessor, predictor, whole.output_layer).save("model.keras")
     precompute([predictor])

@@ -27,8 +27,13 @@ def test_the_page_names_the_dropped_segment_and_keeps_cells_as_text():
     assert not any(text in page for text in ("<script", "<b>town", "hush", "http:", "https:"))
     pictures = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', page)
     texts = ["".join(ElementTree.fromstring(base64.b64decode(p)).itertext()) for p in pictures]
-    assert len(pictures) == 4
-    assert HOSTILE in texts[-1]
+    assert len(pictures) == 5
+    assert HOSTILE in texts[-2]
+    assert not re.search(
+        "(?i)mgtl|selector|discrimin|wasserstein|reward", re.sub('src="[^"]*', "", page)
+    )
+    for row in ("this model", "all source rows", "target rows alone", "always guessing"):
+        assert row in page
 
 
 def test_distances_are_wassersteins():

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from sklearn.metrics import roc_auc_score
 
 import mgtl_tf
 from mgtl_tf import UserError
@@ -19,7 +20,7 @@ from mgtl_tf.runs.folder import RunFolder
 from mgtl_tf.runs.train import folder_of
 from mgtl_tf.runs.warm_start import EarlierRun
 from mgtl_tf.training import checkpoints
-from tests.helpers import QUICK, build, flat, quickly, shop_rows
+from tests.helpers import QUICK, QUICK_ENSEMBLE, build, flat, shop_rows
 
 
 @pytest.fixture(autouse=True)
@@ -40,8 +41,15 @@ def test_a_finished_run_scores_and_selects_as_it_did():
         )
     with pytest.warns(mgtl_tf.DataWarning, match="'class'"):
         run.predict(pd.read_csv("new.csv").assign(**{"class": "mauve"}))
-    again = mgtl_tf.train("source.csv", "target.csv", gin_params=QUICK, run_dir="finished")
+    again = mgtl_tf.train("source.csv", "target.csv", gin_params=QUICK_ENSEMBLE, run_dir="finished")
     assert again.metrics == run.metrics
+
+
+def test_a_finished_run_is_evaluated():
+    rows, run = flat(shop_rows(300, 9)), mgtl_tf.load("finished")
+    figures = run.evaluate(rows)
+    assert figures["auc"] == pytest.approx(roc_auc_score(rows.label, run.predict(rows).probability))
+    assert figures["columns"]["class"]["distance"] is None
 
 
 def test_an_export_with_signatures_alone_scores_the_same():
@@ -59,7 +67,10 @@ def test_it_warm_starts_and_its_training_rows_are_not_held_out():
     grown = pd.concat([pd.read_csv("target.csv"), flat(shop_rows(150, 3)).assign(same=1)])
     grown.to_csv("grown.csv", index=False)
     frozen = ["Recipe.learning_rate=1e-9", "Recipe.max_steps=1"]
-    run = quickly("shared", frozen, source="source.csv", target="grown.csv", warm_start="finished")
+    files, params = ["gin/rec.gin", "gin/methods/shared.gin"], [*QUICK_ENSEMBLE, *frozen]
+    run = mgtl_tf.train(
+        "source.csv", "grown.csv", warm_start="finished", gin_files=files, gin_params=params
+    )
     assert run.predict("new.csv").probability.corr(pd.read_csv("predicted.csv").probability) > 0.97
     assert not any("flatter" in note for note in run.metrics["notes"])
     assert EarlierRun("finished").trained[0].words.any()
@@ -71,13 +82,13 @@ def test_an_unfinished_run_carries_on_from_its_weights(capsys):
     before = checkpoints.load(Path("unfinished/checkpoints/mgtl.npz")).progress["outcomes"][-1][
         "curve"
     ]
-    run = mgtl_tf.train("source.csv", "target.csv", gin_params=QUICK, run_dir="unfinished")
+    run = mgtl_tf.train("source.csv", "target.csv", gin_params=QUICK_ENSEMBLE, run_dir="unfinished")
     assert "Resuming mgtl/retrain at step 30" in capsys.readouterr().out
     after = checkpoints.load(Path("unfinished/checkpoints/mgtl.npz")).progress["outcomes"][-1][
         "curve"
     ]
     assert after[: len(before)] == before
-    assert run.metrics["format_version"] == 3
+    assert run.metrics["format_version"] == 4
     assert run.metrics["test"]["auc"] == pytest.approx(
         mgtl_tf.load("finished").metrics["test"]["auc"], abs=0.02
     )

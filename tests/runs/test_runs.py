@@ -5,7 +5,9 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
 
 import mgtl_tf
 from mgtl_tf import UserError
@@ -29,13 +31,25 @@ def test_the_run_folder(shop):
         "export",
         "report.html",
     } <= {path.name for path in shop.path.iterdir()}
-    assert (shop.metrics["format_version"], shop.metrics["method"]) == (3, "mgtl")
+    assert (shop.metrics["format_version"], shop.metrics["method"]) == (4, "mgtl")
     assert shop.metrics["test"]["auc"] > 0.8
     assert "Vocabulary.max_buckets = 128" in (shop.path / "config.gin").read_text()
-    tags = set(EventAccumulator(str(shop.path / "tensorboard")).Reload().Tags()["tensors"])
-    wanted = ["loss", "validation_auc", "immediate_reward", "delayed_reward", "keep_rate"]
-    wanted += ["keep_probability", "discriminator_auc", "rows_per_second"]
-    assert {"config", *(f"mgtl/game/{name}" for name in wanted)} <= tags
+
+
+def test_tensorboard_has_curves_that_share_charts_and_the_results(shop):
+    def events(run):
+        return EventAccumulator(str(shop.path / "tensorboard" / run)).Reload()
+
+    wanted = {"loss", "validation/auc", "immediate_reward", "delayed_reward", "keep_rate"}
+    wanted |= {"keep_probability", "discriminator_auc", "rows_per_second"}
+    assert wanted <= set(events("mgtl/game").Tags()["tensors"])
+    assert {"validation/auc", "test/auc"} <= set(events("target_only").Tags()["tensors"])
+    whole = events("")
+    (auc,) = whole.Tensors("test/auc")
+    assert tf.make_ndarray(auc.tensor_proto) == pytest.approx(shop.metrics["test"]["auc"])
+    (content,) = whole.PluginTagToContent("hparams").values()
+    settings = metadata.parse_session_start_info_plugin_data(content).hparams
+    assert settings["Game.threshold"].number_value == 0.5
 
 
 def test_a_finished_run_is_never_overwritten(shop):
@@ -155,6 +169,28 @@ def test_compare_writes_its_table_and_repeats_no_work(monkeypatch):
     assert Path("out/comparison.png").read_bytes().startswith(b"\x89PNG")
     monkeypatch.setattr("mgtl_tf.runs.comparison.train_method", None)
     assert compare(["source_only", "target_only"]).equals(table)
+
+
+def test_compare_sweeps_a_setting_and_trains_once_what_does_not_read_it():
+    def compare(sweep):
+        tables, methods = (clicks(1000, 0), clicks(600, 1)), ["fine_tune", "target_only"]
+        return mgtl_tf.compare(*tables, methods=methods, seeds=1, sweep=sweep, gin_params=QUICK)
+
+    table = compare("FineTune.frozen=[], ['embeddings', 'encoder']")
+    assert set(table.method) == {
+        "fine_tune FineTune.frozen=[]",
+        "fine_tune FineTune.frozen=['embeddings', 'encoder']",
+        "target_only",
+    }
+    assert table.logloss.nunique() == 3
+    for sweep, message in (
+        ("Game.threshold=0.3,0.6", "None of these methods changes"),
+        ("Game.threshold=0.3,7", "Game.threshold is 7"),
+        ("Game.threshold", "one setting and its values"),
+        ({"Split.seed": [1, 2]}, "cannot be swept"),
+    ):
+        with pytest.raises(UserError, match=message):
+            compare(sweep)
 
 
 @pytest.mark.parametrize(

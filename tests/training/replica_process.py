@@ -19,7 +19,7 @@ import tensorflow as tf  # noqa: E402
 from mgtl_tf.models import replicas  # noqa: E402
 from mgtl_tf.resolve import resolve  # noqa: E402
 from mgtl_tf.training import distribution, loop  # noqa: E402
-from tests.helpers import QUICK  # noqa: E402
+from tests.helpers import QUICK_ENSEMBLE  # noqa: E402
 
 name, *params = sys.argv[1:]
 seen = {}
@@ -89,7 +89,7 @@ if not params:  # several workers
 for task, given in runs.items():
     if (task, name) == ("lost", "process1"):
         signal.raise_signal(signal.SIGTERM)
-    settings = [*QUICK, "Kmm.anchors=200", "Game.discriminator_steps=0", *params]
+    settings = [*QUICK_ENSEMBLE, "Kmm.anchors=200", "Game.discriminator_steps=0", *params]
     settings += ["Recipe.optimizer=@AdamW"] * (task == "encoder")
     try:
         run = mgtl_tf.train(

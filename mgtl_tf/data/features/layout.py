@@ -55,10 +55,15 @@ class Layout:
         return np.repeat(np.arange(len(self), dtype=np.int32), self.slots)
 
     @cached_property
+    def is_category(self) -> np.ndarray:
+        """For each field, whether it holds one id, and its ids have no order."""
+        is_vector = np.isin(np.arange(len(self)), self.vectors)
+        return (np.array(self.slots) == 1) & ~np.array(self.ordered, bool) & ~is_vector
+
+    @cached_property
     def is_large(self) -> np.ndarray:
         """For each field, whether it holds one id out of many, as a user's or an item's does."""
-        is_category = (np.array(self.slots) == 1) & ~np.array(self.ordered, bool)
-        return is_category & (np.array(self.sizes) >= LARGE_FROM_IDS)
+        return self.is_category & (np.array(self.sizes) >= LARGE_FROM_IDS)
 
     @cached_property
     def unseen(self) -> np.ndarray:

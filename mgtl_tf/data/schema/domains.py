@@ -33,7 +33,7 @@ def split_by_domain(inputs: Inputs) -> Inputs:
         return inputs
     domain = domain_column(inputs.domain), inputs.target_domain
     validation, test = (
-        table and _Part(table, *domain, is_target=True, may_lack_column=True)
+        table and target_rows(table, inputs.domain, inputs.target_domain)
         for table in (inputs.validation, inputs.test)
     )
     return replace(
@@ -43,6 +43,11 @@ def split_by_domain(inputs: Inputs) -> Inputs:
         validation=validation,
         test=test,
     )
+
+
+def target_rows(table: Table, domain: str, target_domain: str) -> Table:
+    """Those of the target's domain, or all if the table has no column that tells it."""
+    return _Part(table, domain_column(domain), target_domain, is_target=True, may_lack_column=True)
 
 
 def without_empty_columns(target: list[Chunk], label: str) -> list[Chunk]:

@@ -13,6 +13,7 @@ from mgtl_tf.data.schema.copies import Keyed
 from mgtl_tf.data.schema.row_keys import alike_by_chance, mixed, numbered
 
 BITS, PROBES = 1 << 28, 3
+VALIDATED = 1 << 40  # salts the keys of validation rows
 MAX_SOURCE_ROWS = 50_000_000  # with more, every row would seem to be known
 
 
@@ -33,6 +34,14 @@ class TrainedRows:
     def holds(self, keys: np.ndarray) -> np.ndarray:
         words, bits = self._probes(keys)
         return (self.words[words] & bits != 0).all(0)
+
+    def add_validated(self, rows: Keyed, validated: np.ndarray) -> None:
+        """Validation rows teach the members that do not validate on them. So they may validate a
+        later run too, but never test it."""
+        self.add(mixed(rows.keys[validated & ~alike_by_chance(*rows)], [VALIDATED]))
+
+    def has_validated(self, keys: np.ndarray) -> np.ndarray:
+        return self.holds(mixed(keys, [VALIDATED]))
 
     def add_target(self, rows: Keyed, trained: np.ndarray, own: np.ndarray) -> None:
         """`own` are the rows of the target's own file. Of rows that are alike by chance, it notes

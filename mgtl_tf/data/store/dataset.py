@@ -1,6 +1,6 @@
 """From a run's inputs to encoded rows: one pass to learn the schema, one to encode."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -45,6 +45,10 @@ class Data:
     test: Rows
     source_names: Sequence[str]
     context: Context = field(default_factory=Context)
+    # Each validation row's fold, and a store of the target's rows and those `in_folds`. A refit has
+    # neither, since its target already holds the validation rows.
+    folds: np.ndarray | None = None
+    with_validation: Store | None = None
     # The rest serves explanations and later runs, not training.
     label_totals: Any = None  # the objective's, by domain
     test_chunks: Sequence[Chunk] = ()
@@ -53,6 +57,7 @@ class Data:
     source_only: Sequence[str] = ()  # columns that the selector may read, and the model never does
     target_only: Sequence[str] = ()  # columns that read as missing in a source
     trained: Sequence[TrainedRows] = ()
+    held_out: Mapping[str, Any] = field(default_factory=dict)  # see `Target.held_out_places`
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -81,6 +86,7 @@ class Rules:
     trained: Sequence[TrainedRows] = ()
     # Whether columns that carry nothing, and source rows that may not train, shape the ids.
     fits_everything: bool = False
+    refits: bool = False  # whether the held-out rows train too
 
 
 class Features(Protocol):
@@ -122,7 +128,7 @@ def prepare(
     if by := rules.split.column:
         drawn[0].chunks[0].column(by[0], "It is bound in Split.")
         split_column = rules.columns.column(by[0], drawn, by[1])
-    target = Target(given, cleaner, objective, rules.split, split_column)
+    target = Target(given, cleaner, objective, rules.split, split_column, rules.refits)
     target.hold_out(rules.columns.ignored(drawn), rules.trained)
     pairs = zip(drawn[len(given) :], shares, strict=True)
     sources = [Source(one, share, target, workers) for one, share in pairs]
@@ -131,7 +137,11 @@ def prepare(
     context = fit_context(inputs, own, source_only, preprocessor, rules.columns, rules.vocabulary)
     reader = Reader(cleaner, preprocessor, context, objective)
     data = _encode(reader, target, sources, target.record(rules.trained), folder, workers)
-    return replace(data, source_only=source_only)
+    data = replace(data, source_only=source_only, held_out=target.held_out_places())
+    if not rules.refits:
+        data.folds, data.with_validation = target.folds(), data.target.copy(folder / "validation")
+        data.with_validation.append(data.validation.in_folds(data.folds))
+    return data
 
 
 def _source_only(features: Sequence[Column], sources: Sequence[Drawn], rules: Rules) -> list[str]:
@@ -165,8 +175,11 @@ def _fit_preprocessor(
     table, chunks = target.chunks(TRAIN)
     if not chunks:
         raise UserError(f"No row of {table.name} is left to train on. {' '.join(target.notes)}")
-    chunks, rows = sample.draw(chunks)
-    parts = [(target.cleaner(table, chunk)[0], np.ones(len(chunk), bool)) for chunk in chunks]
+    parts, rows = [], 0
+    for origin, own in target.training():
+        chunks, count = sample.draw(own)
+        parts += [(target.cleaner(origin, one)[0], np.ones(len(one), bool)) for one in chunks]
+        rows += count
     for source in sources:
         usable = [rows | rules.fits_everything for rows in source.usable]
         parts, rows = [*parts, *zip(source.sample(), usable, strict=True)], rows + source.drawn.rows
@@ -203,7 +216,6 @@ def _encode(
     sizes = sum(layout.slots), layout.table_size, len(reader.context.fields)
     own, pooled = (Store(folder / name, *sizes) for name in ("target", "source"))
     names = reader.context.domain_names or [source.table.name for source in sources]
-    table, training = target.chunks(TRAIN)
     objective: Any = reader.objective
     totals = np.stack([objective.totals(np.zeros(0), np.zeros(0))] * (1 + len(names)), dtype=float)
 
@@ -212,8 +224,9 @@ def _encode(
         for domain in np.unique(rows.domain):
             totals[domain] += objective.totals(rows.label, rows.weight * (rows.domain == domain))
 
-    for _, rows in reader.read(table, training, "target"):
-        add(own, rows)
+    for table, chunks in target.training():
+        for _, rows in reader.read(table, chunks, "target"):
+            add(own, rows)
     examples: list[tuple[Chunk, Rows]] = []
     stride = -(-sum(len(chunk) for one in sources for chunk in one.drawn.chunks) // EXAMPLE_ROWS)
     for domain, source in enumerate(sources, 1):
@@ -250,10 +263,10 @@ def _encode(
         test,
         names,
         reader.context,
-        totals,
-        test_chunks,
-        max(training, key=len),
-        examples,
+        label_totals=totals,
+        test_chunks=test_chunks,
+        target_chunk=max(target.chunks(TRAIN)[1], key=len),
+        examples=examples,
         target_only=sorted({name for one in sources for name in one.lacking if name in used}),
         trained=trained,
         notes=[*reader.notes(workers), *target.notes],

@@ -1,5 +1,6 @@
 """Encoded rows on disk, read back as an endless shuffled stream."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -48,6 +49,19 @@ class Store:
         used = np.bincount(rows.ids.ravel())
         self.id_counts[: len(used)] += used
         self.weight += float(rows.weight.sum(dtype=np.float64))
+
+    def copy(self, path: Path) -> Store:
+        """Of a store that is not shared between workers."""
+        copy = Store(path, self.slots, len(self.id_counts), self.context_fields)
+        for rows in self.scan():
+            copy.append(rows)
+        return copy
+
+    def scan(self) -> Iterator[Rows]:
+        """This worker's rows once, a window at a time."""
+        size = WINDOW_BYTES // (self.words * 4) + 1
+        for start in range(0, self.own_rows, size):
+            yield self.read(0, start, min(size, self.own_rows - start))
 
     def count_all(self, workers: Workers) -> None:
         """From now on the length and the counts are those of all the workers' shares together."""

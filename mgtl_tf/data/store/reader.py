@@ -55,6 +55,11 @@ class _Tally:
         return _Tally(self.dropped + other.dropped, self.cut + other.cut)
 
 
+def dropped_note(dropped: Counter[str], role: str) -> str:
+    reasons = ", ".join(f"{count:,} with {value}" for value, count in dropped.most_common(10))
+    return f"Dropped {dropped.total():,} {role} rows by their label: {reasons}."
+
+
 class Reader:
     """Turns chunks into `Rows`. What it drops or cuts is counted by role, unless that is None."""
 
@@ -106,11 +111,8 @@ class Reader:
         tallies = {role: tally for role, tally in self.tallies.items() if role}
         tallies["source"] = sum(workers.gather(tallies["source"]), _Tally())
         for role, tally in tallies.items():
-            if dropped := tally.dropped:
-                reasons = ", ".join(
-                    f"{count:,} with {value}" for value, count in dropped.most_common(10)
-                )
-                yield f"Dropped {dropped.total():,} {role} rows by their label: {reasons}."
+            if tally.dropped:
+                yield dropped_note(tally.dropped, role)
         if self.unlabelled:
             yield f"{self.unlabelled:,} target rows have no label; only their features are used."
         cut = sum(tallies.values(), _Tally()).cut

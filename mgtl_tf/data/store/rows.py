@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 TARGET = 0  # its domain index; the sources follow from 1
+FOLDS = 2  # into which the validation rows are parted
 
 
 class Rows(NamedTuple):
@@ -29,6 +30,15 @@ class Rows(NamedTuple):
     def as_target(self) -> Rows:
         """The rows as if the target's, so that they train the head that will serve it."""
         return self._replace(domain=self.domain * TARGET)
+
+    def in_folds(self, folds: np.ndarray) -> Rows:
+        """Validation rows with their fold f noted as the domain −1 − f, to be mixed with others."""
+        return self._replace(domain=np.int32(-1 - folds))
+
+    def without_fold(self, fold: int) -> Rows:
+        """That fold's rows weigh 0, and those of the other folds are the target's again."""
+        weight = self.weight * tf.cast(self.domain != -1 - fold, tf.float32)
+        return self._replace(weight=weight, domain=tf.maximum(self.domain, TARGET))
 
     @staticmethod
     def join(parts: Sequence[Rows]) -> Rows:

@@ -105,4 +105,4 @@ class Source:
         if self._by is None or self.target.by is None:
             return np.zeros(len(chunk), bool)
         (by,) = self._by(self.table, chunk)[1].values()
-        return self.target.split.barred(by, self.target.by[self.target.held_out])
+        return self.target.barred(by)

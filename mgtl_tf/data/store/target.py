@@ -14,9 +14,11 @@ from mgtl_tf.data.schema.labels import LabelReader
 from mgtl_tf.data.schema.splits import TEST, TRAIN, VALIDATION, Candidates, Split
 from mgtl_tf.data.schema.trained import TrainedRows
 from mgtl_tf.data.store.reader import Cleaner
+from mgtl_tf.data.store.rows import FOLDS
 from mgtl_tf.errors import UserError
 
 LEFT_OUT = -1
+FOLD_SALT = 1 << 41
 Loaded = Mapping[int, tuple[Table, Sequence[Chunk]]]  # the user's files, by the part they are for
 
 
@@ -29,6 +31,7 @@ class Target:
     objective: LabelReader
     split: Split
     split_column: Column | None
+    refits: bool = False  # whether the held-out rows train too
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -62,10 +65,34 @@ class Target:
         table = self.given.get(part, self.given[TRAIN])[0]
         return table, [chunk.where(rows) for (_, chunk), rows in pairs if rows.any()]
 
+    def training(self) -> list[tuple[Table, list[Chunk]]]:
+        return list(map(self.chunks, [TRAIN, VALIDATION, TEST] if self.refits else [TRAIN]))
+
+    def folds(self) -> np.ndarray:
+        """Each labelled validation row's. It follows from the row's contents, so it is the same in
+        a later run. A group, or an instant, has one fold."""
+        keys = self.keyed(self.identifying).keys
+        if self.by is not None:
+            keys = np.where(self.by != 0, self.by.astype(np.uint64), keys)
+        wanted = (self.parts == VALIDATION) & np.isfinite(self.labels)
+        return (row_keys.mixed(keys[wanted], [FOLD_SALT]) % FOLDS).astype(np.int32)
+
+    def held_out_places(self) -> dict[str, dict[str, list[int]]]:
+        """By part and file, the held-out rows' numbers among the rows read from that file."""
+        places: dict[str, dict[str, list[int]]] = {"validation": {}, "test": {}}
+        start, read = 0, Counter[tuple[Table, str]]()
+        for table, chunk in self._chunks:
+            parts, first = self.parts[start : start + len(chunk)], read[table, chunk.origin]
+            for part, by_file in zip((VALIDATION, TEST), places.values(), strict=True):
+                if len(found := np.flatnonzero(parts == part)):
+                    by_file.setdefault(chunk.origin, []).extend((first + found).tolist())
+            start, read[table, chunk.origin] = start + len(chunk), first + len(chunk)
+        return places
+
     def hold_out(self, ignored: Sequence[Column], earlier: Sequence[TrainedRows]) -> None:
         """Cuts the parts that have no file, then keeps training and held-out rows apart."""
         own, wanted = self.files == TRAIN, [p for p in (VALIDATION, TEST) if p not in self.given]
-        trained = self._trained_before(earlier, needed=bool(wanted))
+        trained, validated = self._trained_before(earlier, needed=bool(wanted))
         if wanted and trained[own].all():
             raise UserError(
                 "The earlier run trained on every target row, so none can be held out. Add new "
@@ -75,12 +102,19 @@ class Target:
             by = None if self.by is None else self.by[own]
             rows = Candidates(self._cut_keys(ignored)[own], self.labels[own], trained[own], by)
             self.parts[own] = self.split.cut(rows, wanted)
-        self._leave_out(trained & self.held_out, "held-out rows that an earlier run trained on")
+        if not self.refits:
+            is_known = trained & self.held_out | validated & (self.parts == TEST)
+            self._leave_out(is_known, "held-out rows that an earlier run trained on")
         if self.by is not None:
-            barred = (self.parts == TRAIN) & self.split.barred(self.by, self.by[self.held_out])
+            barred = (self.parts == TRAIN) & self.barred(self.by)
             self._leave_out(barred, f"target rows {self.split.reason}")
         if not own.all():
             self._leave_out(self._copies_of_given(), "target rows that are held-out rows too")
+
+    def barred(self, by: np.ndarray) -> np.ndarray:
+        """Which rows may not train, for their time or their group."""
+        assert self.by is not None
+        return self.split.barred(by, self.by[self.held_out]) & (not self.refits)
 
     def record(self, earlier: Sequence[TrainedRows]) -> list[TrainedRows]:
         """The `earlier` records, and last the one that this run adds its rows to."""
@@ -88,7 +122,9 @@ class Target:
         same = [one for one in earlier if [c.name for c in one.columns] == self.identifying]
         same = [one for one in same if [c.kind for c in one.columns] == [c.kind for c in columns]]
         record, rows = same[0] if same else TrainedRows(columns), self.keyed(self.identifying)
-        record.add_target(rows, self.parts == TRAIN, self.files == TRAIN)
+        trained = (self.parts == TRAIN) | self.held_out & self.refits
+        record.add_target(rows, trained, self.files == TRAIN)
+        record.add_validated(rows, self.parts == VALIDATION)
         return [*(one for one in earlier if one is not record), record]
 
     def _keys(self, cleaner: Cleaner, own_only: bool = False) -> row_keys.CellKeys:
@@ -115,7 +151,8 @@ class Target:
         return np.pad(np.where(by_chance, alone, least), (0, np.sum(~own)))
 
     def _trained_before(self, earlier: Sequence[TrainedRows], needed: bool) -> np.ndarray:
-        trained = np.zeros(len(self.labels), bool)
+        """Which rows the earlier runs trained on, and which they validated on."""
+        trained, validated = found = np.zeros((2, len(self.labels)), bool)
         for record in earlier:
             names = [column.name for column in record.columns]
             lacking = [name for name in names for _, chunk in self._chunks if name not in chunk]
@@ -128,7 +165,8 @@ class Target:
             if not lacking:
                 keys = row_keys.row_keys(self._keys(Cleaner(record.columns)), names)
                 trained |= record.holds_target(Keyed(keys, self.labels), self.files == TRAIN)
-        return trained
+                validated |= record.has_validated(keys)
+        return found
 
     def _copies_of_given(self) -> np.ndarray:
         rows, given, train = self.keyed(self.identifying), self.files != TRAIN, self.parts == TRAIN

@@ -6,7 +6,8 @@ import tensorflow as tf
 from mgtl_tf.bounds import Probability
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Fit, Method, Setup
-from mgtl_tf.methods.supervised import Restart, on_selected
+from mgtl_tf.methods.ensemble import final_phase
+from mgtl_tf.methods.supervised import Restart
 
 PRIME = 2**31 - 1
 
@@ -21,7 +22,7 @@ class RandomSelection(Method):
     name = "random"
 
     def __init__(self, setup: Setup, keep_rate: Probability = 0.5) -> None:
-        super().__init__(setup)
+        super().__init__(setup, has_ensemble=True)
         self.threshold = 1 - keep_rate
         slots = sum(self.data.preprocessor.layout.slots)
         salt = keras.random.randint([slots], 1, PRIME, "int64", keras.random.SeedGenerator())
@@ -33,4 +34,4 @@ class RandomSelection(Method):
 
     def train(self, fit: Fit) -> None:
         self.restart()
-        fit(on_selected(self, self.name, 1 - self.threshold))
+        fit(final_phase(self, self.name, keep_rate=1 - self.threshold))

@@ -1,7 +1,7 @@
 """The paper's "TL method": a shared encoder and a head per domain, on every source row."""
 
-from mgtl_tf.methods.base import Fit, Method
-from mgtl_tf.methods.supervised import supervised
+from mgtl_tf.methods.base import Fit, Method, Setup
+from mgtl_tf.methods.ensemble import final_phase
 
 
 class Shared(Method):
@@ -9,5 +9,8 @@ class Shared(Method):
 
     name = "shared"
 
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, has_ensemble=True)
+
     def train(self, fit: Fit) -> None:
-        fit(supervised(self, self.name))
+        fit(final_phase(self, self.name))

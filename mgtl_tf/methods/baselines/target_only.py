@@ -1,7 +1,7 @@
 """The baseline that ignores the source."""
 
-from mgtl_tf.methods.base import Fit, Method
-from mgtl_tf.methods.supervised import supervised
+from mgtl_tf.methods.base import Fit, Method, Setup
+from mgtl_tf.methods.ensemble import final_phase
 
 
 class TargetOnly(Method):
@@ -9,5 +9,8 @@ class TargetOnly(Method):
 
     name = "target_only"
 
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, has_ensemble=True)
+
     def train(self, fit: Fit) -> None:
-        fit(supervised(self, self.name, source=False))
+        fit(final_phase(self, self.name, source=False))

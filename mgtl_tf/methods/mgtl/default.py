@@ -1,8 +1,8 @@
 """The default game: Algorithm 1 with the changes that docs/method.md gives reasons for.
 
 Every source row is paid for, whether kept or not, and also by whether the labels of its segment
-follow the target's rule. The selector warms up first, and a fresh model trains on the kept
-rows last.
+follow the target's rule. The selector warms up first, and a fresh model or ensemble
+trains on the kept rows last.
 """
 
 import math
@@ -14,12 +14,13 @@ import tensorflow as tf
 from mgtl_tf.audit.findings import Findings
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Batch, Fit, Logs, Phase, Setup, for_each
+from mgtl_tf.methods.ensemble import final_phase
 from mgtl_tf.methods.learner import Learner
 from mgtl_tf.methods.mgtl import rewards
 from mgtl_tf.methods.mgtl.game import MinimaxGame, discriminator_logs, step_logs
 from mgtl_tf.methods.mgtl.policy import Judged
 from mgtl_tf.methods.mgtl.settings import GameSettings
-from mgtl_tf.methods.supervised import Restart, on_selected
+from mgtl_tf.methods.supervised import Restart
 from mgtl_tf.threads import in_batches
 
 
@@ -29,21 +30,22 @@ class DefaultGame(MinimaxGame):
     def __init__(self, setup: Setup, settings: GameSettings) -> None:
         super().__init__(setup, settings)
         self.findings = self.track("findings", Findings.for_data(self.data))
-        self.restart = Restart(self) if settings.retrain else None
+        self.restart = Restart(self) if settings.retrain and not self.ensemble else None
 
     def train(self, fit: Fit) -> None:
         self.pretrain(fit)
         self.findings.audit(self.data, lambda ids: in_batches(self.model.features, ids, 1024, 0))
         if self.settings.warm_up_steps:
             fit(self.warm_up_phase().limited_to(self.settings.warm_up_steps))
-        if not self.restart:
+        if not self.settings.retrain:
             fit(self.game_phase())
             return
         epoch = len(self.data.source) / self.recipe.schedule(self.data).source_batch
         steps = min(math.ceil(self.settings.epochs * epoch), self.settings.max_steps)
         played = fit(replace(self.game_phase().limited_to(steps), stops_early=False))
-        self.restart()
-        fit(on_selected(self, "mgtl/retrain", round(played.curve[-1].keep_rate, 1)))
+        if self.restart:
+            self.restart()
+        fit(final_phase(self, "mgtl/retrain", keep_rate=round(played.curve[-1].keep_rate, 1)))
 
     def agreement(self, rows: Rows) -> tf.Tensor:
         return rewards.agreement(self.findings.log_odds(self.data, rows))

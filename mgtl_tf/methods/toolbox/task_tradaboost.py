@@ -43,26 +43,26 @@ class TaskTrAdaBoost(Method):
     def __init__(self, setup: Setup, rounds: Count = 10) -> None:
         super().__init__(setup)
         self.rounds = rounds
-        self.predictor = self.ensemble = Boosted(self.model, rounds * (self.data.domains - 1))
+        self.predictor = self.boosted = Boosted(self.model, rounds * (self.data.domains - 1))
 
     def train(self, fit: Fit) -> None:
         fit(first_look(self, self.model))
         sample = self.data.source.sample(SAMPLE_ROWS * (self.data.domains - 1))
         sources = [sample.take(sample.domain == d) for d in range(1, self.data.domains)]
-        self.ensemble.planes.assign(np.concatenate([self._candidates(rows) for rows in sources], 1))
+        self.boosted.planes.assign(np.concatenate([self._candidates(rows) for rows in sources], 1))
         target = self.data.target.sample(SAMPLE_ROWS)
         sign, weights = balanced(target)
-        margins = sign[:, None] * self.ensemble.votes(self.model.features(target.ids)).numpy()
+        margins = sign[:, None] * self.boosted.votes(self.model.features(target.ids)).numpy()
         vote_weights = np.zeros(margins.shape[1], np.float32)
         for _ in range(self.rounds):
             best = np.argmax(np.where(vote_weights == 0, weights @ margins, -1))
             if vote_weights[best] or weights @ margins[:, best] <= 0:
                 break  # no unused candidate beats chance
             vote_weights[best], weights = boost(margins[:, best], weights)
-        self.ensemble.vote_weights.assign(vote_weights[:, None])
+        self.boosted.vote_weights.assign(vote_weights[:, None])
 
     def _candidates(self, rows: Rows) -> np.ndarray:
-        planes = np.zeros((self.ensemble.planes.shape[0], self.rounds), np.float32)
+        planes = np.zeros((self.boosted.planes.shape[0], self.rounds), np.float32)
         if len(np.unique(rows.label[rows.weight > 0])) == 2:
             features, (sign, weights) = self.model.features(rows.ids).numpy(), balanced(rows)
             for turn in range(self.rounds):

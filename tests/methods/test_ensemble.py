@@ -1,0 +1,136 @@
+import json
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+import mgtl_tf
+from mgtl_tf.data.features.layout import Layout
+from mgtl_tf.data.schema.labels import Labels
+from mgtl_tf.data.store.rows import Rows
+from mgtl_tf.models.id_statistics import IdStatistics
+from mgtl_tf.models.members import Crosses
+from mgtl_tf.objectives import Binary
+from mgtl_tf.objectives.calibration import member_shares
+from mgtl_tf.runs.warm_start import EarlierRun
+from tests.helpers import QUICK_ENSEMBLE, build, clicks, fit, lookups, shop_rows, with_users
+
+
+def test_validation_rows_teach_and_are_graded_by_towers_that_never_saw_them():
+    def rows(part, label):
+        """One row for each item. `part` keeps them from being copies of each other."""
+        return pd.DataFrame({"item": [f"i{n}" for n in range(300)], "part": part, "label": label})
+
+    noise, truth = pd.concat([rows("a", 0), rows("b", 1)]), np.arange(300) % 2
+    tables = {"source": noise.assign(part="c"), "target": noise.assign(part="d")}
+    tables |= {"validation": rows("e", truth), "test": rows("f", truth)}
+    grades = fit("target_only", quick=QUICK_ENSEMBLE, **tables).grades()
+    assert grades["test"]["auc"] > 0.68
+    assert grades["validation"]["auc"] < 0.6
+
+
+def test_each_member_keeps_its_own_best_step_and_the_curve_ends_on_those():
+    params = ["Rec.members={'fast': @Member(), 'slow': @slow/Member()}", "Recipe.max_steps=400"]
+    params += ["slow/Member.rate_factor=0.03", "Recipe.patience=3"]
+    fitted = fit("target_only", params, target=lookups(500, 1), source=lookups(500, 0))
+    (outcome,) = fitted.trainer.outcomes
+    assert outcome.member_steps[0] < outcome.member_steps[1]
+    loss, _ = fitted.trainer._grade(fitted.trainer.on_validation.mean(1))
+    assert loss == pytest.approx(outcome.curve[-1].loss, abs=1e-6)
+
+
+def test_an_ids_statistics_never_hold_the_rows_own_label():
+    layout, rng = Layout([500, 1000]), np.random.default_rng(0)
+    ids = layout.join(np.c_[rng.integers(500, size=4000), rng.integers(1000, size=4000)]).numpy()
+    layer, signals = IdStatistics(layout, 1), rng.choice([-1.0, 1.0], (4000, 1))
+    layer.sums.assign(layer.sums_of(ids, signals, np.ones(4000)))
+    seen = layer(ids)[:, 0, 0]
+    own = pd.Series(signals[:, 0]).groupby(ids[:, 0])
+    np.testing.assert_allclose(seen, 1.5 * own.transform("sum") / (own.transform("size") + 5), 1e-5)
+    assert roc_auc_score(signals, seen) > 0.65
+    assert roc_auc_score(signals, layer(ids, training=True)[:, 0, 0]) == pytest.approx(
+        0.5, abs=0.04
+    )
+
+
+def test_crosses_follow_their_formula():
+    layer, x = Crosses(3, 2, 4), np.random.default_rng(0).normal(size=(5, 3, 2)).astype("float32")
+    gate = np.einsum("nfw,fwr,gvr->ngv", x, layer.down.numpy(), layer.up.numpy())
+    np.testing.assert_allclose(layer(x), x + 3 * x * gate, atol=1e-5)
+
+
+def shares(rows, noises, prior, seed):
+    """Of members whose logits are the true one, seen through so much noise."""
+    rng = np.random.default_rng(seed)
+    truth = rng.normal(size=rows)
+    label = np.float32(rng.random(rows) < expit(truth))
+    seen = truth[:, None] + rng.normal(size=(rows, len(noises))) * noises
+    outputs = (seen / (1 + np.square(noises)))[..., None]
+    validation = Rows(None, label, np.ones(rows), None, None)
+    return member_shares(Binary(Labels()), validation, outputs, np.array(prior))
+
+
+def test_300_rows_barely_move_equal_members_and_many_rows_find_the_best():
+    few = np.array([shares(300, [0.4] * 3, [1 / 3] * 3, seed) for seed in range(10)])
+    assert np.abs(few - 1 / 3).max() < 0.2
+    assert shares(20_000, [2, 0.1], [1, 0], 0)[1] > 0.8
+    assert shares(20_000, [0.05, 3], [1, 0], 0).tolist() == [1, 0]
+
+
+def test_a_single_tower_is_one_setting(shop, blended):
+    assert len(shop.metrics["members"]) == 1
+    assert len(blended.metrics["members"]) > 1
+    assert sum(blended.metrics["members"].values()) == pytest.approx(1)
+    assert blended.metrics["test"]["auc"] > 0.8
+    assert build("mgtl", config="gin/paper/rec.gin", quick=()).ensemble is None
+
+
+def test_the_keras_model_is_the_export(blended):
+    rows = with_users(shop_rows(40, 5))
+    request = blended._scorer(blended.export_dir).request(
+        next(blended._scoring.readings["target"].table(rows, "target").chunks())
+    )
+    blended.model.save("model.keras")
+    loaded = keras.saving.load_model("model.keras")
+    np.testing.assert_allclose(
+        loaded(request)["probability"], blended.predict(rows).probability, atol=1e-5
+    )
+
+
+def test_a_warm_start_carries_the_members_over_and_tests_on_no_validated_row(blended):
+    target = pd.read_parquet(blended.path.with_name("target.parquet"))
+    (held,) = json.loads((blended.path / "held_out.json").read_text())["validation"].values()
+    fresh = with_users(shop_rows(300, 4))
+    frozen = ["Recipe.learning_rate=1e-9", "Recipe.max_steps=1", "Settings.fall_back=False"]
+    run = mgtl_tf.train(
+        with_users(shop_rows(2000, 0)),
+        target.drop(index=held),
+        validation=target.iloc[held[::2]],
+        test=pd.concat([fresh, target.iloc[held[1::2]]]),
+        warm_start=blended.path,
+        gin_files=["gin/rec.gin", "gin/methods/shared.gin"],
+        gin_params=[*QUICK_ENSEMBLE, *frozen],
+    )
+    record = json.loads((run.path / "held_out.json").read_text())
+    assert [len(rows) for part in record.values() for rows in part.values()] == [
+        len(held[::2]),
+        300,
+    ]
+    assert run.predict(fresh).probability.corr(blended.predict(fresh).probability) > 0.97
+    assert EarlierRun(run.path).export_number == 2
+
+
+@pytest.mark.slow
+def test_a_source_that_teaches_nothing_gives_way_to_the_target_alone():
+    source = clicks(4000, 0, invert=True)
+    files = ["gin/rec.gin", "gin/methods/shared.gin"]
+    params = [*QUICK_ENSEMBLE, "Recipe.batch_ratio=100", "Recipe.source_batch=3200"]
+    params += ["Recipe.max_steps=20"]
+    tables = {"validation": clicks(2000, 2), "test": clicks(1000, 3)}
+    run = mgtl_tf.train(source, clicks(1000, 1), **tables, gin_files=files, gin_params=params)
+    alone = sum(v for name, v in run.metrics["members"].items() if name.startswith("target_only"))
+    assert alone > 0.5
+    assert run.metrics["test"]["logloss"] < run.metrics["models"]["shared"]["test"]["logloss"]
