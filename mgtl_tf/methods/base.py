@@ -132,12 +132,12 @@ class Method(ABC):
     name: str
     needs_target_labels = True
     needs_binary_labels = False
+    ends_with_final_phase = False  # if so, it gets an `ensemble` where the task has members
     threshold = 0.0  # a source row is kept if its score is above this
     bound: float | None = None  # if rows are weighted: the weight of a row whose score is 1
     findings: Findings | None = None  # if it audits the source
 
-    def __init__(self, setup: Setup, has_ensemble: bool = False) -> None:
-        """Pass `has_ensemble` if `train` ends with `final_phase`."""
+    def __init__(self, setup: Setup) -> None:
         self.networks, self.data, self.recipe = setup
         self.objective = self.data.objective
         if self.needs_target_labels and not self.data.target.weight:
@@ -153,7 +153,7 @@ class Method(ABC):
         self.predictor = Predictor(self.model)
         self._tracked: dict[str, Any] = {}
         self.ensemble: Ensemble | None = None
-        if has_ensemble and self.networks.members and (tower := self.networks.tower):
+        if self.ends_with_final_phase and self.networks.members and (tower := self.networks.tower):
             members = {n: [tower(n, fold) for fold in range(FOLDS)] for n in self.networks.members}
             self.ensemble = self.track("ensemble", Ensemble(members))
 

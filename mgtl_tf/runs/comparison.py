@@ -33,7 +33,7 @@ from mgtl_tf.runs.train import claim, folder_of
 
 def compare(base: Config, entries: Sequence[Entry], seeds: int) -> pd.DataFrame:
     """Each result is stored as it comes, so a repeat does only what is missing, and more methods,
-    values or seeds can be added later. There is no fallback here: each method stands for itself."""
+    values or seeds can be added later. Each method stands for itself, with no candidates."""
     if base.settings.refit:
         raise UserError("compare delivers no model, so it has none to refit.")
     if base.cluster.workers > 1 or base.cluster.devices > 1:

@@ -59,7 +59,7 @@ class Blend:
 
     @cached_property
     def calibration(self) -> Calibration:
-        return self.trainers[0].calibration(self._mixed(self._held_out))
+        return self.trainers[0].validator.calibration(self._mixed(self._held_out))
 
     @cached_property
     def output_layer(self) -> Output:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,32 +12,22 @@ import tensorflow as tf
 
 from mgtl_tf.data.store.rows import TARGET
 from mgtl_tf.errors import UserError
-from mgtl_tf.methods.base import Batch, Episode, Method, Outcome, Phase, Point, Score
+from mgtl_tf.methods.base import Batch, Episode, Method, Outcome, Phase, Point
 from mgtl_tf.methods.learner import Learner
 from mgtl_tf.models.fast.precision import in_bfloat16
 from mgtl_tf.models.members import Ensemble
 from mgtl_tf.models.state import State, learnt_state
-from mgtl_tf.objectives.calibration import Calibration
-from mgtl_tf.threads import in_batches
 from mgtl_tf.training import checkpoints
 from mgtl_tf.training.batches import episodes
 from mgtl_tf.training.checkpoints import Arrays, Checkpoint
 from mgtl_tf.training.distribution import Distribution
 from mgtl_tf.training.summaries import Summaries
+from mgtl_tf.training.validation import Validator
 
-SCORING_BATCH = 2048
 CHECKPOINT_SECONDS = 5.0
 LOST_GAIN = 0.2  # of the best model's gain over a constant, which a diverged run may have lost
 FEWEST_STEPS = 100  # of a member: where the signal is weak, an untrained one may validate best
 SAVING_SHARE = 0.05  # of the time at most, however large the model
-
-
-def compile_score(score: Score, slots: int) -> Callable[[np.ndarray], np.ndarray]:
-    """`score` for any number of rows, traced once."""
-    spec = tf.TensorSpec([None, slots], tf.int32)
-    compiled = tf.function(lambda ids: score(ids), input_signature=[spec], autograph=False)
-    traced = compiled.get_concrete_function()
-    return lambda ids: in_batches(lambda part: traced(tf.constant(part)), ids, SCORING_BATCH)
 
 
 class Diverged(Exception):
@@ -73,8 +63,7 @@ class Trainer:
         self.summaries, self.checkpoint = summaries, checkpoint
         self.outcomes: list[Outcome] = []
         self.diverged: str | None = None
-        slots = sum(method.data.preprocessor.layout.slots)
-        self.compiled = cache(lambda score: compile_score(score, slots))
+        self.validator = Validator(method, self.workers)
         # Only the latest is kept, since it holds on to its optimizers' memory.
         self._episodes: dict[tuple[Episode, tuple], Callable] = {}
         self._recorded: list[Outcome] = []
@@ -103,6 +92,7 @@ class Trainer:
         except Diverged as error:
             self.diverged = str(error)
             self._need_a_trained_model()
+        self._episodes = {}
         self._save({}, finished=True)
 
     @property
@@ -113,38 +103,18 @@ class Trainer:
     def by_member(self, ids: np.ndarray) -> np.ndarray:
         """[rows, members, outputs]. A method with no ensemble is one member."""
         if self.ensemble:
-            return self.compiled(self.ensemble.by_tower)(ids).mean(2)
-        return self.compiled(self.method.predictor)(ids)[:, None]
+            return self.validator.compiled(self.ensemble.by_tower)(ids).mean(2)
+        return self.validator.compiled(self.method.predictor)(ids)[:, None]
 
     @cached_property
     def on_validation(self) -> np.ndarray:
         """The same for the validation rows, from the towers that have not trained on them."""
-        return (
-            self._out_of_fold()
-            if self.ensemble
-            else self.by_member(self.method.data.validation.ids)
-        )
+        validator = self.validator
+        return validator.out_of_fold() if self.ensemble else self.by_member(validator.rows.ids)
 
     @cached_property
     def on_test(self) -> np.ndarray:
         return self.by_member(self.method.data.test.ids)
-
-    def _out_of_fold(self) -> np.ndarray:
-        data, ensemble = self.method.data, self.method.ensemble
-        assert ensemble
-        outputs = self.compiled(ensemble.by_tower)(data.validation.ids)
-        return (
-            outputs.mean(2)
-            if data.folds is None
-            else outputs[np.arange(len(outputs)), :, data.folds]
-        )
-
-    def calibration(self, outputs: np.ndarray) -> Calibration:
-        """For a model with these `outputs` on the validation rows."""
-        objective = self.method.objective
-        if not self.method.recipe.calibrate:
-            return Calibration.none(objective.outputs)
-        return Calibration.fit(objective, self.method.data.validation, outputs)
 
     def _need_a_trained_model(self) -> None:
         """After a divergence. A phase that began afresh has rolled back to untrained weights."""
@@ -152,19 +122,10 @@ class Trainer:
         outputs = self.on_validation.mean(1)
         if graded and np.isfinite(outputs).all():
             constant = np.zeros_like(outputs) + self.method.objective.usual_outputs(TARGET)
-            gain = abs(self._grade(constant)[0] - min(graded))
-            if self._grade(outputs)[0] <= min(graded) * (1 + 1e-6) + LOST_GAIN * gain:
+            gain = abs(self.validator.grade(constant)[0] - min(graded))
+            if self.validator.grade(outputs)[0] <= min(graded) * (1 + 1e-6) + LOST_GAIN * gain:
                 return
         raise UserError(f"{self.diverged} Lower Recipe.learning_rate.")
-
-    def _grade(self, outputs: np.ndarray) -> tuple[float, float]:
-        """The loss and the score on the validation rows."""
-        objective, rows = self.method.objective, self.method.data.validation
-        outputs = self.calibration(outputs).apply(outputs)
-        metrics = objective.loss_metric, objective.score_metric
-        loss, score = (objective.estimate(metric, rows, outputs).value for metric in metrics)
-        # Machines may round differently, and all have to stop at the same step.
-        return self.workers.from_chief((loss, score))
 
     def _fit(self, phase: Phase) -> Outcome:
         if len(self._recorded) > 1:
@@ -270,8 +231,8 @@ class Trainer:
 
         def score() -> np.ndarray:
             if phase.trains_ensemble:
-                return self._out_of_fold()
-            return self.compiled(phase.validated or self.method.predictor)(rows.ids)
+                return self.validator.out_of_fold()
+            return self.validator.compiled(phase.validated or self.method.predictor)(rows.ids)
 
         if decay:
             before = progress.average
@@ -285,7 +246,7 @@ class Trainer:
             raise Diverged(f"Predictions stopped being finite in {phase.name}.")
         if phase.trains_ensemble:
             outputs = self._keep_members(phase, progress, outputs)
-        grades = self._grade(outputs)
+        grades = self.validator.grade(outputs)
         point = Point(outcome.steps, outcome.seconds, outcome.source_rows, *grades, keep_rate)
         outcome.curve.append(point)
         if outcome.best is point and not phase.trains_ensemble:
@@ -303,7 +264,7 @@ class Trainer:
             progress.members = {"outputs": outputs, "losses": np.full(outputs.shape[1], np.inf)}
         best = progress.members
         for number, learner in enumerate(phase.learners):
-            loss = self._grade(outputs[:, number])[0]
+            loss = self.validator.grade(outputs[:, number])[0]
             is_due = outcome.steps <= (graded.member_steps[number] if graded else FEWEST_STEPS)
             if is_due or not outcome.curve or not graded and loss < best["losses"][number]:
                 best["losses"][number], best["outputs"][:, number] = loss, outputs[:, number]

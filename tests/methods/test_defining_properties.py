@@ -126,7 +126,7 @@ def test_the_domain_adaptation_machine_follows_the_nearer_source():
 def test_task_tradaboost_listens_to_the_good_source():
     sources = [clicks(1500, 2, invert=True), clicks(1500, 0)]
     contrary, good = np.split(
-        fit("task_tradaboost", source=sources).method.ensemble.vote_weights.numpy(), 2
+        fit("task_tradaboost", source=sources).method.boosted.vote_weights.numpy(), 2
     )
     assert good.sum() > 3 * contrary.sum()
 

@@ -27,7 +27,8 @@ def test_validation_rows_teach_and_are_graded_by_towers_that_never_saw_them():
     noise, truth = pd.concat([rows("a", 0), rows("b", 1)]), np.arange(300) % 2
     tables = {"source": noise.assign(part="c"), "target": noise.assign(part="d")}
     tables |= {"validation": rows("e", truth), "test": rows("f", truth)}
-    grades = fit("target_only", quick=QUICK_ENSEMBLE, **tables).grades()
+    params = ["Recipe.max_steps=100", "Recipe.source_batch=400", "Recipe.batch_ratio=1"]
+    grades = fit("target_only", params, quick=QUICK_ENSEMBLE, **tables).grades()
     assert grades["test"]["auc"] > 0.68
     assert grades["validation"]["auc"] < 0.6
 
@@ -38,7 +39,7 @@ def test_each_member_keeps_its_own_best_step_and_the_curve_ends_on_those():
     fitted = fit("target_only", params, target=lookups(500, 1), source=lookups(500, 0))
     (outcome,) = fitted.trainer.outcomes
     assert outcome.member_steps[0] < outcome.member_steps[1]
-    loss, _ = fitted.trainer._grade(fitted.trainer.on_validation.mean(1))
+    loss, _ = fitted.trainer.validator.grade(fitted.trainer.on_validation.mean(1))
     assert loss == pytest.approx(outcome.curve[-1].loss, abs=1e-6)
 
 

@@ -47,9 +47,7 @@ def test_a_run_drops_a_contrary_segment_and_predicts_what_its_metrics_say(object
         assert added == ["prediction"]
         rmse = root_mean_squared_error(test.label, scored.prediction)
         assert (metrics["rmse"], metrics["r2"] > 0.8) == (pytest.approx(rmse, rel=1e-5), True)
-    assert (
-        f"Test {'RMSE' if objective == 'number' else 'log loss'} changed" in run.report.read_text()
-    )
+    assert f"its {'RMSE' if objective == 'number' else 'log loss'} is" in run.report.read_text()
 
     request = {
         "age": tf.constant(test.age, "float32"),

@@ -165,4 +165,4 @@ def test_no_rare_value_can_be_read_from_a_run_folder():
     held = [path.read_bytes() for path in run.path.rglob("*") if path.is_file()]
     held += map(base64.b64decode, re.findall(r'base64,([^"]*)"', page))
     assert not [data[:80] for data in held if re.search(rb"secret|987654\d\d\d\D", data)]
-    assert b"(a rare value)" in held[-1]
+    assert b"(a rare value)" in held[-2]

@@ -46,7 +46,7 @@ def test_a_finished_run_scores_and_selects_as_it_did():
 
 
 def test_a_finished_run_is_evaluated():
-    rows, run = flat(shop_rows(300, 9)), mgtl_tf.load("finished")
+    rows, run = flat(shop_rows(300, 9)).assign(same=1), mgtl_tf.load("finished")
     figures = run.evaluate(rows)
     assert figures["auc"] == pytest.approx(roc_auc_score(rows.label, run.predict(rows).probability))
     assert figures["columns"]["class"]["distance"] is None

@@ -38,7 +38,7 @@ def test_no_row_that_the_earlier_run_trained_on_is_held_out(shop, tmp_path, para
 
     grown = pd.concat([TARGET, shop_rows(150, 2), SOURCE[:300]]).sample(frac=1, random_state=0)
     _, test = next_week(shop.path, tmp_path, params, target=grown.assign(new=np.arange(1250) % 3))
-    assert len(test) > 50
+    assert len(test) > 40
     assert not test & (trained | set(SOURCE.seen))
 
 

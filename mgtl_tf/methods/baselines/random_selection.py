@@ -20,9 +20,10 @@ class RandomSelection(Method):
     """
 
     name = "random"
+    ends_with_final_phase = True
 
     def __init__(self, setup: Setup, keep_rate: Probability = 0.5) -> None:
-        super().__init__(setup, has_ensemble=True)
+        super().__init__(setup)
         self.threshold = 1 - keep_rate
         slots = sum(self.data.preprocessor.layout.slots)
         salt = keras.random.randint([slots], 1, PRIME, "int64", keras.random.SeedGenerator())

@@ -1,6 +1,6 @@
 """The baseline that ignores the source."""
 
-from mgtl_tf.methods.base import Fit, Method, Setup
+from mgtl_tf.methods.base import Fit, Method
 from mgtl_tf.methods.ensemble import final_phase
 
 
@@ -8,9 +8,7 @@ class TargetOnly(Method):
     """Trains on the target alone."""
 
     name = "target_only"
-
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup, has_ensemble=True)
+    ends_with_final_phase = True
 
     def train(self, fit: Fit) -> None:
         fit(final_phase(self, self.name, source=False))

@@ -18,7 +18,8 @@ class MinimaxGame(Method):
     name = "mgtl"
 
     def __init__(self, setup: Setup, settings: GameSettings) -> None:
-        super().__init__(setup, has_ensemble=settings.retrain)
+        self.ends_with_final_phase = settings.retrain
+        super().__init__(setup)
         self.settings, self.threshold = settings, settings.threshold
         self.selector = self.track("selector", self.networks.selector())
         self.discriminator = self.track("discriminator", self.networks.discriminator())
