@@ -7,18 +7,25 @@
 into several, so that each has about 10 rows.
 """
 
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import mgtl_tf
 from experiments import catboost_peer, lightgbm_peer
 from experiments.common import Task, parse, show, stored
-from mgtl_tf.atomic import remove
 from mgtl_tf.data.features.layout import LARGE_FROM_IDS
+from mgtl_tf.data.io.inputs import ROLES
+from mgtl_tf.data.store.dataset import prepare
+from mgtl_tf.resolve import resolve
+from mgtl_tf.runs.candidates import Candidates, deliver
+from mgtl_tf.runs.publish import Results
+from mgtl_tf.training.distribution import Distribution
+from mgtl_tf.training.summaries import Summaries
 
 ROWS_PER_ID = 10
 OURS = {"default": [], "single": ["Rec.members={}"]}
@@ -38,21 +45,15 @@ def parts_of(task: Task) -> list[pd.DataFrame]:
     return parts
 
 
-def ours(task: Task, params: list[str], seed: int, name: str) -> dict[str, Any]:
-    source, target, validation, test = parts_of(task)
-    run = mgtl_tf.train(
-        source,
-        target,
-        validation=validation,
-        test=test,
-        seed=seed,
-        gin_params=[*task.args.gin_param, *params],
-        run_dir=task.args.out / name,
-        quiet=True,
-    )
-    assert run
-    remove(run.path)
-    return run.metrics
+def ours(task: Task, params: list[str], seed: int) -> dict[str, Any]:
+    """A run's metrics.json, without the time that its exports would take."""
+    tables = dict(zip(ROLES, parts_of(task), strict=True))
+    config = resolve(["gin/rec.gin"], [*task.args.gin_param, *params], seed=seed, **tables)
+    with tempfile.TemporaryDirectory() as scratch:
+        data = prepare(config.open_inputs(), config.settings.task, config.rules, Path(scratch))
+        fitted = Candidates(config, data, Distribution(), None, None).train(Summaries(None, True))
+        delivered = deliver(fitted, config.settings.fall_back)
+        return Results(fitted, delivered, delivered, 1).metrics()
 
 
 def figures(task: Task) -> dict[str, Any]:
@@ -67,7 +68,7 @@ def figures(task: Task) -> dict[str, Any]:
             found[model] = cached(name, lambda m=model: PEERS[m](parts_of(task)))["test auc"]  # type: ignore[misc]
             continue
         names = {seed: f"{name}-{seed}" for seed in range(task.args.seeds)}
-        runs = [cached(n, partial(ours, task, OURS[model], seed, n)) for seed, n in names.items()]
+        runs = [cached(n, partial(ours, task, OURS[model], seed)) for seed, n in names.items()]
         aucs = pd.Series([run["test"]["auc"] for run in runs])
         found |= {model: aucs.mean(), f"{model} sd": aucs.std()}
         if model == "default":

@@ -17,7 +17,7 @@ from mgtl_tf.methods.learner import Learner
 from mgtl_tf.models.fast.precision import in_bfloat16
 from mgtl_tf.models.members import Ensemble
 from mgtl_tf.models.state import State, learnt_state
-from mgtl_tf.training import checkpoints
+from mgtl_tf.training import checkpoints, members
 from mgtl_tf.training.batches import episodes
 from mgtl_tf.training.checkpoints import Arrays, Checkpoint
 from mgtl_tf.training.distribution import Distribution
@@ -26,7 +26,6 @@ from mgtl_tf.training.validation import Validator
 
 CHECKPOINT_SECONDS = 5.0
 LOST_GAIN = 0.2  # of the best model's gain over a constant, which a diverged run may have lost
-FEWEST_STEPS = 100  # of a member: where the signal is weak, an untrained one may validate best
 SAVING_SHARE = 0.05  # of the time at most, however large the model
 
 
@@ -41,7 +40,7 @@ class _Progress:
     outcome: Outcome
     average: Arrays = field(default_factory=dict)
     best: Arrays = field(default_factory=dict)
-    members: Arrays = field(default_factory=dict)  # each one's best outputs and loss
+    members: Arrays = field(default_factory=dict)  # see `members.new_record`
 
 
 class Trainer:
@@ -256,23 +255,19 @@ class Trainer:
         self.summaries.write(phase.name, outcome.steps, named)
 
     def _keep_members(self, phase: Phase, progress: _Progress, outputs: np.ndarray) -> np.ndarray:
-        """Members learn at different speeds, so each keeps its own best weights. Returns the mean
-        outputs of those."""
+        """Updates the weights that each member keeps. Returns about their mean outputs."""
         outcome, graded = progress.outcome, self._graded.get(phase.name)
         if not outcome.curve:
             outcome.member_steps = [0] * len(phase.learners)
-            progress.members = {"outputs": outputs, "losses": np.full(outputs.shape[1], np.inf)}
-        best = progress.members
+            progress.members = members.new_record(outputs)
+        record, best, average = progress.members, progress.best, progress.average
         for number, learner in enumerate(phase.learners):
             loss = self.validator.grade(outputs[:, number])[0]
-            is_due = outcome.steps <= (graded.member_steps[number] if graded else FEWEST_STEPS)
-            if is_due or not outcome.curve or not graded and loss < best["losses"][number]:
-                best["losses"][number], best["outputs"][:, number] = loss, outputs[:, number]
-                outcome.member_steps[number] = outcome.steps
-                progress.best |= {
-                    name: progress.average[name] for name in self._trained_by(learner)
-                }
-        return best["outputs"].mean(1)
+            if share := members.share_of_step(record, outcome, number, loss, graded):
+                record["outputs"][:, number] += share * (outputs - record["outputs"])[:, number]
+                for name in self._trained_by(learner):
+                    best[name] = (1 - share) * best[name] + share * average[name]
+        return record["outputs"].mean(1)
 
     def _arrays(self, variables: State) -> dict[str, tf.Variable]:
         return {name: self.distribution.first_copy(one) for name, one in variables.items()}

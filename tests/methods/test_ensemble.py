@@ -11,11 +11,13 @@ import mgtl_tf
 from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.data.schema.labels import Labels
 from mgtl_tf.data.store.rows import Rows
+from mgtl_tf.methods.base import Outcome
 from mgtl_tf.models.id_statistics import IdStatistics
 from mgtl_tf.models.members import Crosses
 from mgtl_tf.objectives import Binary
 from mgtl_tf.objectives.calibration import member_shares
 from mgtl_tf.runs.warm_start import EarlierRun
+from mgtl_tf.training import members
 from tests.helpers import QUICK_ENSEMBLE, build, clicks, fit, lookups, shop_rows, with_users
 
 
@@ -40,7 +42,19 @@ def test_each_member_keeps_its_own_best_step_and_the_curve_ends_on_those():
     (outcome,) = fitted.trainer.outcomes
     assert outcome.member_steps[0] < outcome.member_steps[1]
     loss, _ = fitted.trainer.validator.grade(fitted.trainer.on_validation.mean(1))
-    assert loss == pytest.approx(outcome.curve[-1].loss, abs=1e-6)
+    assert loss == pytest.approx(outcome.curve[-1].loss, rel=0.02)
+
+
+@pytest.mark.parametrize(("rows", "kept"), [(2, [6 / 11, 2 / 11]), (20_000, [1, 0])])
+def test_steps_that_validate_alike_are_averaged(rows, kept):
+    record, outcome = members.new_record(np.zeros((rows, 1, 1))), Outcome("", member_steps=[0])
+    found = []
+    for outcome.steps, loss in ((50, 0.01), (75, 0.4), (150, 0.2), (200, 0.6)):
+        found.append(members.share_of_step(record, outcome, 0, loss, None))
+        outcome.curve.append(None)
+    assert found[:2] == [1, 1]
+    assert [found[2] * (1 - found[3]), found[3]] == pytest.approx(kept)
+    assert outcome.member_steps == [150]
 
 
 def test_an_ids_statistics_never_hold_the_rows_own_label():
