@@ -19,6 +19,7 @@ from mgtl_tf.models.id_statistics import IdStatistics
 from mgtl_tf.models.members import MemberTower
 
 SAMPLED_ROWS = 20_000
+FEWEST_STEPS = 400  # on a small source, the loss may stall for a while before crosses are learnt
 
 
 def final_phase(
@@ -55,7 +56,7 @@ def final_phase(
             losses += own
         return {"loss": tf.reduce_mean(losses), "source_rows": tf.size(batch.source.label)}
 
-    schedule = method.recipe.schedule(data, source)
+    schedule = replace(method.recipe.schedule(data, source), fewest_steps=FEWEST_STEPS * source)
     if keep_rate is not None:
         schedule = method.recipe.for_selection(schedule, keep_rate)
     phase = Phase(name, partial(for_each, step), schedule, learners, validates=True)

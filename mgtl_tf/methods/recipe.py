@@ -26,6 +26,7 @@ class Schedule:
     validate_every: int = 1  # episodes
     patience: int = 0  # validations without a new best
     averaging: float = 0.0
+    fewest_steps: int = 0  # before which patience does not run out
 
     @property
     def steps(self) -> int:

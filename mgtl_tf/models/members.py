@@ -12,7 +12,7 @@ from mgtl_tf.models.id_statistics import IdStatistics
 from mgtl_tf.models.tables import CtrTower
 from mgtl_tf.models.transfer import TransferModel
 
-FIRST_SCALE = 0.25  # of the usual first vectors; the result then depends less on the seed
+FIRST_SCALE = 0.25  # of the usual first curves: no penalty removes the seed's mark on those
 CROSS_GAIN = 3  # vectors start small, and their products smaller still
 
 
@@ -55,8 +55,8 @@ class MemberTower(CtrTower):
         **tower: Any,
     ) -> None:
         super().__init__(layout, **tower)
-        for variable in self.embeddings.trainable_weights:
-            variable.assign(variable * FIRST_SCALE)
+        if curves := self.embeddings.curves:
+            curves.steps.assign(curves.steps * FIRST_SCALE)
         width, covered = self.embeddings.table.shape[1], IdStatistics.covered(layout)
         self.statistics = IdStatistics(layout, signals) if signals and len(covered) else None
         self.crosses = Crosses(len(layout), width, cross_rank) if cross_rank else None

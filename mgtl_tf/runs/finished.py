@@ -151,7 +151,8 @@ class Run:
             scoring.columns["target"],
             self.metrics["classes"],
         )
-        trained = self._contents.trained_rows(scoring.readings["target"])
+        has_record = self._folder.model.exists()
+        trained = self._contents.trained_rows(scoring.readings["target"]) if has_record else None
         evaluation = Evaluation(scorer, objective, trained[-1] if trained else None, notes)
         figures = evaluation.figures(table, columns, group, k) | {"notes": notes}
         if path:

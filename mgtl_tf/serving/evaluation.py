@@ -57,8 +57,8 @@ class Evaluation:
             raise UserError(f"The {len(label):,} labelled rows {objective.needs}. {cause}")
         if trained > CHANCE_SHARE * len(label):
             self.notes.append(
-                f"The model has trained on {trained:,} of these {len(label):,} rows, so the "
-                "figures flatter it."
+                f"The model was trained or tuned on {trained:,} of these {len(label):,} rows, so "
+                "the figures flatter it."
             )
         nothing = np.zeros((len(label), 0), np.int32)
         rows = Rows(nothing, label, weight, np.full(len(label), TARGET), nothing)

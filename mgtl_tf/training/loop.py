@@ -284,7 +284,7 @@ class Trainer:
 
 
 def _out_of_patience(outcome: Outcome, phase: Phase) -> bool:
-    if not (outcome.curve and phase.stops_early):
+    if not (outcome.curve and phase.stops_early) or outcome.steps < phase.schedule.fewest_steps:
         return False
     best = max(outcome.member_steps, default=outcome.best.step)
     return sum(point.step > best for point in outcome.curve) >= phase.schedule.patience

@@ -5,7 +5,7 @@ import numpy as np
 from mgtl_tf.methods.base import Outcome
 from mgtl_tf.training.checkpoints import Arrays
 
-FEWEST_STEPS = 75  # where the signal is weak, an untrained network may validate best
+UNTRAINED_STEPS = 75  # where the signal is weak, an untrained network may validate best
 LEAST_SHARE = 1e-3
 
 
@@ -27,7 +27,7 @@ def share_of_step(
     A refit has no rows to go by, and stops at the step that was best when it was `graded`.
     """
     likelihood = -len(record["outputs"]) / 2 * np.log(max(loss, 1e-12))
-    last_free = graded.member_steps[member] if graded else FEWEST_STEPS
+    last_free = graded.member_steps[member] if graded else UNTRAINED_STEPS
     if outcome.steps <= last_free or not outcome.curve:
         record["best"][member] = record["total"][member] = -np.inf
     elif graded:

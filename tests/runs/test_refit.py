@@ -9,10 +9,10 @@ from tests.helpers import QUICK, QUICK_ENSEMBLE
 
 
 def sales(rows, seed):
-    """The items from 40 on appear in the last fifth of the days, and only the odd ones sell."""
+    """The items from 40 on appear in the last 15 days, and only the odd ones sell."""
     rng = np.random.default_rng(seed)
     day = rng.integers(100, size=rows)
-    item = rng.integers(40, size=rows) + 40 * (day >= 80) * rng.integers(2, size=rows)
+    item = rng.integers(40, size=rows) + 40 * (day >= 85) * rng.integers(2, size=rows)
     return pd.DataFrame(
         {
             "day": pd.Timestamp("2025-01-01") + pd.to_timedelta(day, "D"),
