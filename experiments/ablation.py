@@ -1,6 +1,7 @@
 """What each part adds: validation AUC and log loss with that one part taken out.
 
---parts=recipe ablates the model and its training, under `shared`; --parts=selector, `mgtl`.
+--parts=recipe ablates the model and its training, and --parts=members the ensemble, both under
+`shared`. --parts=selector ablates `mgtl`.
 """
 
 import pandas as pd
@@ -17,6 +18,12 @@ PARTS = {
         "averaging": "Recipe.averaging=0",
         "batch_ratio": "Recipe.batch_ratio=2",
     },
+    "members": {
+        "crossed": "Rec.members={'plain': @plain/Member()}",
+        "plain": "Rec.members={'crossed': @crossed/Member()}",
+        "crosses": "crossed/Member.cross_rank=0",
+        "statistics": "crossed/Member.ids='vector'",
+    },
     "selector": {
         "immediate_reward": "Game.immediate_weight=0",
         "delayed_reward": "Repaired.delayed_scale=0",
@@ -29,7 +36,7 @@ PARTS = {
 
 def main() -> None:
     tasks, args = parse(__doc__, parts="recipe")
-    method = {"recipe": "shared", "selector": "mgtl"}[args.parts]
+    method = "mgtl" if args.parts == "selector" else "shared"
     results = {}
     for task in tasks:
         results[task.name] = {"everything": task.compare([method])[method]}

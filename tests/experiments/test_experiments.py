@@ -20,6 +20,7 @@ def run(monkeypatch, name, *arguments):
     ("name", "options", "expected"),
     [
         ("table1", ["--methods=target_only,shared"], "test accuracy"),
+        ("accuracy", ["--models=default", "--cut=few_rows"], "target alone"),
         ("table2", [], "seeds that reach it"),
         ("table3", [], "dropped"),
         ("selection", ["--faults=slip", "--peers=no"], "gap closed"),

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from mgtl_tf.data.io.frames import Frame
 from mgtl_tf.serving.scoring import Scorer
-from tests.helpers import example, flat, python, quickly, shop_rows, write_tfrecord
+from tests.helpers import example, flat, python, quickly, shop_rows, with_users, write_tfrecord
 
 # The C++ loader that the server uses, in a process that has no Python TensorFlow at all.
 C_LOADER = """
@@ -57,10 +57,12 @@ def as_strings(scorer, rows):
     return {name: text[column.name].tolist() for name, column in scorer.columns.items()}
 
 
-def test_the_servers_own_loader_scores_cells_sent_as_strings(shop):
+@pytest.mark.parametrize("run", ["shop", "blended"])
+def test_the_servers_own_loader_scores_cells_sent_as_strings(run, request):
+    shop = request.getfixturevalue(run)
     from tensorflow.python.tools import saved_model_utils
 
-    rows = flat(shop_rows(60, 3))
+    rows = flat(with_users(shop_rows(60, 3)))
     rows.loc[0, ["class", "Item Price", "seen"]] = "ｒｅｄ", None, None
     graph = saved_model_utils.get_meta_graph_def(str(shop.export_dir), "serve")
     signature, cells = (
