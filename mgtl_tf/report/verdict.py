@@ -14,8 +14,9 @@ from mgtl_tf.objectives.calibration import Calibration
 from mgtl_tf.objectives.metrics import Estimate
 
 FEWEST_ROWS = 30  # with the rarer label, under which intervals cannot be trusted
-# As shares of the model's lead over guessing: a gain worth knowing of, and one too small to matter.
-NOTABLE, NEGLIGIBLE = 0.05, 0.01
+# As shares of the model's lead over guessing: a gain worth knowing of, one too small to matter, and
+# an uncertainty that is too large.
+NOTABLE, NEGLIGIBLE, VAGUE = 0.05, 0.01, 0.15
 TOO_GOOD = 0.98  # an AUC, an accuracy or an R²
 
 
@@ -99,14 +100,22 @@ class Verdict:
                 f"The {rows:,} test rows are too few to tell: only {self._rarer_rows} are on the "
                 "rarer side of the label, so any figure here may be luck."
             )
-        if gain is None or self.source != "makes no clear difference" or self.lead.interval[0] <= 0:
+        if (lead := self.lead).interval[0] <= 0:
             return None
-        if (times := (1.96 * gain.error / (NOTABLE * self.lead.value)) ** 2) < 1.5:
-            return None
-        return (
-            f"The {rows:,} test rows are too few to tell whether the source helps. It would take "
-            f"about {float(f'{times * rows:.1g}'):,.0f} to rule out a gain or a loss that matters."
-        )
+        is_open = gain and self.source == "makes no clear difference"
+        times = (1.96 * gain.error / (NOTABLE * lead.value)) ** 2 if gain and is_open else 0
+        if times >= 1.5:
+            return (
+                f"The {rows:,} test rows are too few to tell whether the source helps. It would "
+                f"take about {float(f'{times * rows:.1g}'):,.0f} to rule out a gain or a loss that "
+                "matters."
+            )
+        if 1.96 * lead.error > VAGUE * lead.value:
+            return (
+                f"The {rows:,} test rows are too few to tell just how good the model is: its lead "
+                f"over guessing may be off by {1.96 * lead.error / lead.value:.0%} either way."
+            )
+        return None
 
     def to_json(self) -> dict[str, Any]:
         gain = self.source_gain

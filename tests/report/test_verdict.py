@@ -27,7 +27,8 @@ def graded_rows(rows):
         (5000, 1, 0, "Train again without", None),
         (20_000, 0.1, 0.1, "no clear difference", None),
         (400, 0.5, 0.5, "no clear difference", "It would take about"),
-        (50, 0, 3, "Do not rely", "only 2"),
+        (400, 0, 5, "keep the source", "just how good"),
+        (50, 0, 3, "Do not rely", "on the rarer side"),
         (1000, 100, 100, "Do not rely", None),
     ],
 )
