@@ -55,7 +55,7 @@ class Case:
         measures = [self.mgtl, *[self.oracle] * bool(self.marks)]
         if self.task.args.peers == "yes":
             measures += [self.lightgbm_on_kept, self.peers] if self.marks else [self.samples]
-        found = {}
+        found: Figures = {}
         for measure in measures:
             found |= stored(self.task.args.out / f"{self.name}-{measure.__name__}.json", measure)
         remove(self.task.args.out / self.name)

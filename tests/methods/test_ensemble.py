@@ -18,7 +18,16 @@ from mgtl_tf.objectives import Binary
 from mgtl_tf.objectives.calibration import member_shares
 from mgtl_tf.runs.warm_start import EarlierRun
 from mgtl_tf.training import members
-from tests.helpers import QUICK_ENSEMBLE, build, clicks, fit, lookups, shop_rows, with_users
+from tests.helpers import (
+    QUICK_ENSEMBLE,
+    build,
+    clicks,
+    fit,
+    lookup_task,
+    lookups,
+    shop_rows,
+    with_users,
+)
 
 
 def test_validation_rows_teach_and_are_graded_by_towers_that_never_saw_them():
@@ -149,3 +158,13 @@ def test_a_source_that_teaches_nothing_gives_way_to_the_target_alone():
     alone = sum(v for name, v in run.metrics["members"].items() if name.startswith("target_only"))
     assert alone > 0.5
     assert run.metrics["test"]["logloss"] < run.metrics["models"]["shared"]["test"]["logloss"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("objective", "score"), [("classes", "accuracy"), ("number", "r2")])
+def test_other_labels_transfer_and_export(objective, score):
+    files, tables = ["gin/rec.gin", "gin/methods/shared.gin"], lookup_task(objective)
+    run = mgtl_tf.train(**tables, gin_files=files, gin_params=QUICK_ENSEMBLE)
+    assert run.metrics["test"][score] > 0.8
+    assert run.metrics["verdict"]["source"] == "helps"
+    assert run.evaluate(tables["test"])[score] == pytest.approx(run.metrics["test"][score], 1e-4)

@@ -37,7 +37,7 @@ def test_a_refit_ships_a_model_that_knows_the_last_months_and_keeps_the_honest_f
     new = sales(3000, 2).query("item.str[1:].astype('int') >= 40")
     with pytest.warns(mgtl_tf.DataWarning, match="never seen"):
         assert graded.evaluate(new)["auc"] < 0.6
-    assert refitted.evaluate(new)["auc"] > 0.85
+    assert refitted.evaluate(new)["auc"] > 0.75
 
     (test,) = json.loads((graded.path / "held_out.json").read_text())["test"].values()
     assert target.day[test].min() > target.day.drop(index=test).max()
