@@ -14,7 +14,7 @@ from mgtl_tf.runs import fitting
 from mgtl_tf.serving.export import export
 from mgtl_tf.serving.scoring import Scorer
 from mgtl_tf.training import checkpoints, loop
-from tests.helpers import QUICK_ENSEMBLE, ROOT, build, clicks, fit, lookup_task
+from tests.helpers import QUICK, QUICK_ENSEMBLE, ROOT, build, clicks, fit, lookup_task
 
 METHODS = sorted(path.stem for path in (ROOT / "gin/methods").glob("*.gin"))
 SHORT = ["RuderPlank.trials=2", "Kmm.anchors=200", "Recipe.max_steps=150"]
@@ -35,10 +35,15 @@ def test_a_method_that_transfers_nothing_fails(objective):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", METHODS)
-def test_it_transfers_repeats_resumes_and_exports(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "quick"),
+    # An ensemble could pass the bar on the validation rows alone, so it is no control.
+    [*((name, QUICK) for name in METHODS), ("mgtl", QUICK_ENSEMBLE)],
+    ids=[*METHODS, "ensemble"],
+)
+def test_it_transfers_repeats_resumes_and_exports(name, quick, monkeypatch):
     def built():
-        return build(name, SHORT, quick=QUICK_ENSEMBLE, **lookup_task())
+        return build(name, SHORT, quick=quick, **lookup_task())
 
     saved, save = [], checkpoints.save
 
