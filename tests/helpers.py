@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
@@ -81,6 +82,12 @@ def shop_rows(rows, seed):
     for name in ("price", "colour", "seen"):
         frame.loc[rng.random(rows) < 0.03, name] = None
     return frame.rename(columns={"price": "Item Price", "age": "AGE.years", "colour": "class"})
+
+
+def own_encoder(regularizer=None):
+    dense = keras.layers.Dense(8, kernel_regularizer=regularizer)
+    layers = [keras.layers.Flatten(), dense, keras.layers.BatchNormalization(momentum=0.9)]
+    return keras.Sequential(layers)
 
 
 def with_users(rows):

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.data.store.dataset import Data
-from mgtl_tf.data.store.rows import FOLDS, Rows
+from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.learner import Learner
 from mgtl_tf.methods.recipe import Recipe, Schedule
@@ -153,8 +153,8 @@ class Method(ABC):
         self.predictor = Predictor(self.model)
         self._tracked: dict[str, Any] = {}
         self.ensemble: Ensemble | None = None
-        if self.ends_with_final_phase and self.networks.members and (tower := self.networks.tower):
-            members = {n: [tower(n, fold) for fold in range(FOLDS)] for n in self.networks.members}
+        if self.ends_with_final_phase and self.networks.members and (pack := self.networks.pack):
+            members = {name: pack(name) for name in self.networks.members}
             self.ensemble = self.track("ensemble", Ensemble(members))
 
     @abstractmethod

@@ -4,6 +4,7 @@ Each member has a tower for each fold of the validation rows, which trains on th
 So every validation row teaches, and still has an output from a tower that has never seen it.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -12,13 +13,18 @@ import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.data.store.dataset import Data
-from mgtl_tf.data.store.rows import Rows
+from mgtl_tf.data.store.rows import FOLDS, Rows
 from mgtl_tf.methods.base import Batch, Logs, Method, Phase, for_each
+from mgtl_tf.methods.learner import Learner
 from mgtl_tf.methods.supervised import on_selected, supervised
 from mgtl_tf.models.id_statistics import IdStatistics
-from mgtl_tf.models.members import MemberTower
+from mgtl_tf.models.members import Pack
+from mgtl_tf.models.optimizer import LazyAdam
+from mgtl_tf.models.transfer import Member
 
 SAMPLED_ROWS = 20_000
+DECAY_STEPS = 100  # in an epoch, above which `Member.weight_decay` shrinks
+PATIENCE_SHARE = 0.6  # of the recipe's, with a source: a mean of towers validates more smoothly
 FEWEST_STEPS = 400  # on a small source, the loss may stall for a while before crosses are learnt
 
 
@@ -31,15 +37,20 @@ def final_phase(
             return supervised(method, name, source=source)
         return on_selected(method, name, keep_rate)
     data, members, selects = method.data, method.ensemble.members, keep_rate is not None
-    towers = [(fold, tower) for own in members.values() for fold, tower in enumerate(own)]
     scanned = data.source.scan() if source else iter(())
     if selects:
         scanned = (rows.take(method.keep(method.source_scores(rows))) for rows in scanned)
-    _adapt(towers, data, scanned)
+    _adapt(list(members.values()), data, scanned)
+    schedule = method.recipe.schedule(data, source)
+    epoch = (
+        len(data.source) / schedule.source_batch
+        if source
+        else len(data.target) / schedule.target_batch
+    )
     settings = [method.networks.members[key] for key in members]
     learners = [
-        method.learner(*own, rate_factor=member.rate_factor)
-        for member, own in zip(settings, members.values(), strict=True)
+        _learner(method, pack, member, epoch)
+        for member, pack in zip(settings, members.values(), strict=True)
     ]
 
     def step(batch: Batch) -> Logs:
@@ -50,22 +61,35 @@ def final_phase(
         for member, learner in zip(settings, learners, strict=True):
             rows = _mixed(batch, member.source_weight if source else 1)
             with tf.GradientTape() as tape:
-                own = [_loss(method, t, rows.without_fold(f)) for f, t in enumerate(learner.layers)]
-                total = tf.add_n(own)
-            learner.minimize(tape, total)
-            losses += own
+                loss = _loss(method, learner.layers[0], rows)
+            learner.minimize(tape, loss)
+            losses.append(loss / FOLDS)
         return {"loss": tf.reduce_mean(losses), "source_rows": tf.size(batch.source.label)}
 
-    schedule = replace(method.recipe.schedule(data, source), fewest_steps=FEWEST_STEPS * source)
+    if source:
+        patience = math.ceil(PATIENCE_SHARE * schedule.patience)
+        schedule = replace(schedule, fewest_steps=FEWEST_STEPS, patience=patience)
     if keep_rate is not None:
         schedule = method.recipe.for_selection(schedule, keep_rate)
     phase = Phase(name, partial(for_each, step), schedule, learners, validates=True)
     return replace(phase, trains_ensemble=True)
 
 
-def _loss(method: Method, tower: MemberTower, rows: Rows) -> tf.Tensor:
-    outputs = tower(rows.ids, domain=rows.domain, training=True)
-    return method.objective.loss(rows, outputs) + sum(tower.losses)
+def _learner(method: Method, pack: Pack, member: Member, epoch: float) -> Learner:
+    optimizer = method.recipe.make_optimizer(member.rate_factor)
+    if member.weight_decay and isinstance(optimizer, LazyAdam):
+        decay = member.weight_decay * min(1, DECAY_STEPS / epoch)
+        optimizer.weight_decay = (optimizer.weight_decay or 0) + decay
+        # A head's bias holds the base rate, which decay would pull towards a half.
+        optimizer.exclude_from_weight_decay([one for one in pack.weights if one.ndim < 2])
+    return Learner(optimizer, [pack])
+
+
+def _loss(method: Method, pack: Pack, rows: Rows) -> tf.Tensor:
+    """The sum of its towers' losses."""
+    outputs = pack(rows.ids, domain=rows.out_of_folds().domain, training=True)
+    outputs = tf.reshape(outputs, [-1, outputs.shape[-1]])
+    return FOLDS * method.objective.loss(rows.for_each_fold(), outputs) + sum(pack.losses)
 
 
 def _mixed(batch: Batch, source_weight: float) -> Rows:
@@ -81,9 +105,9 @@ def _mixed(batch: Batch, source_weight: float) -> Rows:
     return Rows.join([first(batch.source, source_weight), first(batch.target, 1 / source_weight)])
 
 
-def _adapt(towers: list[tuple[int, MemberTower]], data: Data, source: Iterable[Rows]) -> None:
+def _adapt(packs: list[Pack], data: Data, source: Iterable[Rows]) -> None:
     """Tells each tower how often each id occurs in its rows, and with what labels."""
-    layer = next((tower.statistics for _, tower in towers if tower.statistics), None)
+    layer = next((pack.statistics for pack in packs if pack.statistics), None)
     sums_of = _summing(layer, data) if layer else lambda rows: np.zeros(1, np.float32)
 
     def totals(parts: Iterable[Rows]) -> tuple[np.ndarray, np.ndarray]:
@@ -96,14 +120,15 @@ def _adapt(towers: list[tuple[int, MemberTower]], data: Data, source: Iterable[R
     counts, sums = totals(source)
     counts, sums = data.source.workers.total(counts), np.sum(data.source.workers.gather(sums), 0)
     counts, sums = map(np.add, (counts, sums), totals(data.target.scan()), strict=True)
-    for fold, tower in towers:
-        taught = [] if data.folds is None else [data.validation.take(data.folds != fold)]
-        more_counts, more_sums = totals(taught)
-        # The id that stands for all unseen values must not come to look like a common one.
-        tower.embeddings.set_counts(counts + more_counts * (data.id_counts > 0))
-        if tower.statistics:
-            is_seen = tower.statistics.covering(data.id_counts > 0)[:, None, None]
-            tower.statistics.sums.assign(sums + more_sums * is_seen)
+    folds = np.full(len(data.validation.ids), -1) if data.folds is None else data.folds
+    held = [totals([data.validation.take(folds == fold)]) for fold in range(FOLDS)]
+    is_seen = data.id_counts > 0  # the id for all unseen values must not look like a common one
+    for pack in packs:
+        pack.embeddings.set_counts(counts + sum(own for own, _ in held) * is_seen)
+        if pack.statistics:
+            by_fold = np.stack([own for _, own in held], 2)
+            by_fold *= pack.statistics.covering(is_seen)[:, None, None, None]
+            pack.statistics.sums.assign((sums + by_fold.sum(2))[:, :, None] - by_fold)
 
 
 def _summing(layer: IdStatistics, data: Data) -> Callable[[Rows], np.ndarray]:

@@ -14,24 +14,24 @@ PRIOR_ROWS = (5, 25, 1)  # each shrinks the mean towards 0 as that many usual ro
 
 
 class IdStatistics(Layer):
-    """ids [rows, slots] → [rows, covered fields, width]: how many rows have the id, and their mean
-    `signals`, which are labels less their domain's mean.
+    """ids [rows, slots] → [rows, covered fields, towers, width]: how many of a tower's rows have
+    the id, and their mean `signals`, which are labels less their domain's mean.
 
     A row must not see its own label. So rows fall into parts by a hash, and in training each sees
     a random number of the other parts. With all of them, the network could work the label out from
     what is missing.
     """
 
-    def __init__(self, layout: Layout, signals: int) -> None:
+    def __init__(self, layout: Layout, signals: int, towers: int) -> None:
         super().__init__()
         self._layout, self.fields = layout, self.covered(layout)
         sizes = np.take(layout.sizes, self.fields)
         self._slots = np.searchsorted(layout.field_of_slot, self.fields)
         self._shifts = np.int32(np.cumsum(sizes) - sizes - layout.offsets[self.fields])
         self._salt = np.random.default_rng(0).integers(1, PRIME, sum(layout.slots))
-        self.width, self.seeds = 1 + signals * len(PRIOR_ROWS), keras.random.SeedGenerator()
+        self.seeds = keras.random.SeedGenerator()
         self.sums = self.add_weight(
-            (int(sizes.sum()), PARTS, 1 + signals), "zeros", trainable=False
+            (int(sizes.sum()), PARTS, towers, 1 + signals), "zeros", trainable=False
         )
         self._final: tf.Variable | None = None
 
@@ -44,11 +44,13 @@ class IdStatistics(Layer):
         return np.concatenate([by_id[self._layout.ids_of(field)] for field in self.fields])
 
     def sums_of(self, ids: np.ndarray, signals: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """What these rows add to `sums`."""
+        """What these rows add to the `sums` of a tower that trains on them."""
         cells = (ids[:, self._slots] + self._shifts) * PARTS + self._part(ids).numpy()[:, None]
         size, values = self.sums.shape[0] * PARTS, np.c_[weight, weight[:, None] * signals].T
         sums = [np.bincount(cells.ravel(), one.repeat(len(self.fields)), size) for one in values]
-        return np.stack(sums, 1, dtype=np.float32, casting="same_kind").reshape(self.sums.shape)
+        return np.stack(sums, 1, dtype=np.float32, casting="same_kind").reshape(
+            -1, PARTS, len(sums)
+        )
 
     def precompute(self) -> None:
         self._final = tf.Variable(_features(tf.reduce_sum(self.sums, 1)), trainable=False)
@@ -62,7 +64,7 @@ class IdStatistics(Layer):
             return _features(tf.reduce_sum(sums, 2))
         ahead = (np.arange(PARTS, dtype=np.int32) - self._part(ids)[:, None] - 1) % PARTS
         seen = keras.random.randint([tf.shape(ids)[0], 1], PARTS // 2, PARTS, seed=self.seeds)
-        return _features(tf.einsum("rfps,rp->rfs", sums, tf.cast(ahead < seen, tf.float32)))
+        return _features(tf.einsum("rfpts,rp->rfts", sums, tf.cast(ahead < seen, tf.float32)))
 
     def _part(self, ids: tf.Tensor) -> tf.Tensor:
         mixed = tf.reduce_sum(tf.cast(ids, tf.int64) * self._salt % PRIME, 1) % PRIME

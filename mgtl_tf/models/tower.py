@@ -37,11 +37,21 @@ class Tower(Layer):
     """Embedded fields → features [rows, layers[-1]], by ReLU layers. Dropout follows the first."""
 
     def __init__(
-        self, layout: Layout, width: int, layers: Sequence[int], dropout: float, fold: bool = False
+        self,
+        layout: Layout,
+        width: int,
+        layers: Sequence[int],
+        dropout: float,
+        fold: bool = False,
+        towers: int = 1,
     ) -> None:
         super().__init__()
         self.width = layers[-1]
-        self.first, self.rest = first_layer(layout, width, layers[0], fold), mlp(layers)
+        if towers > 1:
+            self.first = dense(len(layout) * width, layers[0], towers=towers)
+        else:
+            self.first = first_layer(layout, width, layers[0], fold)
+        self.rest = mlp(layers, towers=towers)
         self.dropout = keras.layers.Dropout(dropout)
 
     def call(self, embedded: Embedded, training: bool = False) -> tf.Tensor:

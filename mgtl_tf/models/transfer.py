@@ -24,17 +24,20 @@ class Heads(Layer):
     learn a whole head alone.
     """
 
-    def __init__(self, widths: Sequence[int], outputs: int, domains: int, common: bool) -> None:
+    def __init__(
+        self, widths: Sequence[int], outputs: int, domains: int, common: bool, towers: int = 1
+    ) -> None:
         super().__init__()
-        self.common = mlp(widths, outputs) if common else None
-        self.own = [mlp(widths, outputs) for _ in range(domains)]
+        self.towers = towers
+        self.common = mlp(widths, outputs, towers) if common else None
+        self.own = [mlp(widths, outputs, towers) for _ in range(domains)]
         for head in self.own if common else ():
-            head.layers[-1].kernel.assign(np.zeros((widths[-1], outputs)))
+            head.layers[-1].kernel.assign(np.zeros((widths[-1], towers * outputs)))
 
     def start_from(self, biases: Sequence[np.ndarray]) -> None:
         """Gives each domain's head the outputs that it should have before it has learnt."""
         for head, bias in zip(self.own, biases, strict=True):
-            head.layers[-1].bias.assign(bias)
+            head.layers[-1].bias.assign(np.tile(bias, self.towers))
 
     def call(self, features: tf.Tensor, *, domain: tf.Tensor | int = TARGET) -> tf.Tensor:
         """`domain` is one for all rows, or each row's own."""
@@ -121,6 +124,8 @@ class Member:
         rate_factor: its learning rate, as a multiple of the recipe's.
         source_weight: how much the source counts against the target, as a multiple of what the
             recipe's batches give it.
+        weight_decay: is added to the recipe's, if the optimizer is `LazyAdam`. It wears the random
+            first weights away, so that seeds agree. It shrinks above 100 steps an epoch.
         cross_rank: the rank of a layer that multiplies fields with each other. 0 is no such layer.
         ids: what it knows of an id in a large category: a learnt 'vector', the 'statistics' of
             the id's labels, or 'both'.
@@ -129,6 +134,7 @@ class Member:
     l2_factor: Strength = 1.0
     rate_factor: Positive = 1.0
     source_weight: Positive = 1.0
+    weight_decay: Strength = 0.0
     cross_rank: NonNegativeInt = 0
     ids: Literal["vector", "statistics", "both"] = "vector"
 
@@ -141,4 +147,4 @@ class Networks:
     discriminator: Callable[[], keras.Model]  # reads what the model's embeddings give
     selector: Callable[[], RowSelector]
     members: Mapping[str, Member] = field(default_factory=dict)  # if the task has an ensemble
-    tower: Callable[[str, int], TransferModel] | None = None  # of a member, for a fold
+    pack: Callable[[str], TransferModel] | None = None  # a member's towers, by its name

@@ -54,7 +54,7 @@ class Blend:
                 return trainer.method.predictor
             if share:
                 key = f"{trainer.method.name}.{name}"
-                members[key], shares[key] = list(trainer.ensemble.members[name]), share
+                members[key], shares[key] = trainer.ensemble.members[name], share
         return Ensemble(members, shares)
 
     @cached_property

@@ -159,7 +159,6 @@ class _Format2(_Format3):
         """They are the transfer model's trainable weights."""
         names = {id(variable): name for name, variable in state({"model": like}).items()}
         order = [names[id(variable)] for variable in like.trainable_weights]
-        order = [name for name in order if not name.startswith("model/crosses/")]
         if isinstance(like.backbone, Tower):
             first = [at for at, name in enumerate(order) if "/backbone/first/" in name]
             was_folded = folding_pays(self._layout, like.embeddings.table.shape[1])

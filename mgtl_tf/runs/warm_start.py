@@ -13,9 +13,11 @@ from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.data.io.inputs import Reading
 from mgtl_tf.data.store.context import MAX_DOMAINS
 from mgtl_tf.data.store.dataset import Data
+from mgtl_tf.data.store.rows import FOLDS
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Method, Setup
 from mgtl_tf.models.fast.folding import FoldedDense, arrangement
+from mgtl_tf.models.members import Pack
 from mgtl_tf.models.state import learnt_state
 from mgtl_tf.models.tower import Tower
 from mgtl_tf.models.transfer import TransferModel
@@ -25,6 +27,7 @@ from mgtl_tf.training.checkpoints import Arrays
 
 FIRST_LAYER = "backbone/first/"  # of a tower: its kernel is a block per field
 CROSSES = "crosses/"  # which not every tower has
+USERS = "backbone/layer/"  # the encoder; a pack has one for each tower
 UNKNOWN_ROWS = (
     "The earlier run kept no record of its training rows, and its target is no longer there. "
     "Unless the held-out rows are newer than that run, the figures flatter."
@@ -58,26 +61,26 @@ class EarlierRun:
             networks = setup.networks
 
             def model() -> TransferModel:
-                return self._copy(self._nearest("", 0), networks.model(), setup.data)
+                return self._copy(self._nearest(""), networks.model(), setup.data)
 
-            def tower(member: str, fold: int) -> TransferModel:
-                assert networks.tower
-                part = self._nearest(member, fold)
-                return self._copy(part, networks.tower(member, fold), setup.data)
+            def pack(member: str) -> TransferModel:
+                assert networks.pack
+                made = networks.pack(member)
+                return self._copy(self._nearest(member), made, setup.data, networks.model())
 
-            method = make(setup._replace(networks=replace(networks, model=model, tower=tower)))
+            method = make(setup._replace(networks=replace(networks, model=model, pack=pack)))
             if method.name == self.metrics["delivered"] and self._has_labels_of(setup.data):
                 self._copy_rest(method)
             return method
 
         return warmed
 
-    def _nearest(self, member: str, fold: int) -> str:
-        """The stored tower to start from. Of an ensemble's it is one for the same fold, since the
-        others have trained on that fold's rows; and the same member's, if that was delivered."""
+    def _nearest(self, member: str) -> str:
+        """The stored model to start from. Of an ensemble it is the same member, if that was
+        delivered."""
         stored = [key for key in self.metrics.get("members", ()) if "." in key]
         same = [key for key in stored if key.partition(".")[2] == member]
-        return f"members/{(same or stored)[0]}/{fold}" if stored else "model"
+        return f"members/{(same or stored)[0]}" if stored else "model"
 
     def _has_labels_of(self, data: Data) -> bool:
         labels = data.objective.name, [name.lower() for name in data.objective.classes]
@@ -98,11 +101,16 @@ class EarlierRun:
             if isinstance(part, TransferModel) and part is not method.model and is_stored:
                 self._copy(name, part, method.data)
 
-    def _copy(self, part: str, model: TransferModel, data: Data) -> TransferModel:
-        """From the stored predictor's `part`. New ids and fields start afresh."""
+    def _copy(
+        self, part: str, model: TransferModel, data: Data, tower: TransferModel | None = None
+    ) -> TransferModel:
+        """From the stored predictor's `part`. New ids and fields start afresh. For a pack, give a
+        single `tower` of the same sizes too."""
         try:
-            named = self.contents.named(self.weights, model).items()
+            named = self.contents.named(self.weights, tower or model).items()
             stored = {k.removeprefix(f"{part}/"): v for k, v in named if k.startswith(f"{part}/")}
+            if isinstance(model, Pack) != part.startswith("members/"):
+                stored = _packed(stored) if isinstance(model, Pack) else _first_tower(stored)
             self._assign(model, stored, data)
         except ValueError, IndexError, KeyError:
             raise UserError(
@@ -147,6 +155,20 @@ class EarlierRun:
             elif by_field:
                 value[list(kept)] = earlier[list(kept.values())]
             variable.assign(value if by_field else earlier)
+
+
+def _packed(tower: Arrays) -> Arrays:
+    """The weights of a `Pack` whose towers are all this one."""
+    packed = {name: np.tile(value, FOLDS) for name, value in tower.items()}
+    for name in (name for name in tower if name.startswith(USERS)):
+        own = name.removeprefix("backbone/")
+        packed |= {f"backbone/each/{fold}/{own}": tower[name] for fold in range(FOLDS)}
+    return packed
+
+
+def _first_tower(pack: Arrays) -> Arrays:
+    tower = {name: one[..., : one.shape[-1] // FOLDS] for name, one in pack.items() if one.ndim}
+    return tower | {k.replace("/each/0/", "/"): v for k, v in pack.items() if "/each/0/" in k}
 
 
 def _copy_first_layer(

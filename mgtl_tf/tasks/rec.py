@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Annotated, Any
 
 import keras
@@ -16,9 +15,9 @@ from mgtl_tf.data.features.vocabulary import Sample, matches
 from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.store.dataset import Data, Rules
-from mgtl_tf.data.store.rows import TARGET, Rows
+from mgtl_tf.data.store.rows import FOLDS, TARGET, Rows
 from mgtl_tf.models.fast.folding import folding_pays
-from mgtl_tf.models.members import MemberTower
+from mgtl_tf.models.members import Pack
 from mgtl_tf.models.tables import CtrTower, Discriminator, Selector
 from mgtl_tf.models.transfer import Member, Networks, TransferModel
 from mgtl_tf.tasks.base import Task, adapted
@@ -97,7 +96,7 @@ class Rec(Task):
         fold = self.encoder is None and folding_pays(layout, self.width)
         id_dropout = data.objective.id_dropout if self.id_dropout is None else self.id_dropout
 
-        def tower(kind: type[CtrTower], **own: Any) -> TransferModel:
+        def tower(kind: type[CtrTower | Pack], **own: Any) -> TransferModel:
             made = kind(
                 layout,
                 width=self.width,
@@ -109,15 +108,20 @@ class Rec(Task):
                 dropout=self.dropout,
                 knots=self.knots,
                 id_dropout=id_dropout,
-                backbone=self.encoder() if self.encoder else None,
                 **own,
             )
             return adapted(made, data)
 
-        def member_tower(name: str, _fold: int) -> TransferModel:
+        def model() -> TransferModel:
+            backbone = self.encoder() if self.encoder else None
+            return tower(CtrTower, l2=self.l2, backbone=backbone, fold=fold)
+
+        def pack(name: str) -> TransferModel:
             member, signals = self.members[name], data.objective.signals(data.validation).shape[1]
             return tower(
-                MemberTower,
+                Pack,
+                towers=FOLDS,
+                backbones=[self.encoder() for _ in range(FOLDS)] if self.encoder else (),
                 l2=self.l2 * member.l2_factor,
                 signals=signals * (member.ids != "vector"),
                 large_vectors=member.ids != "statistics",
@@ -131,8 +135,7 @@ class Rec(Task):
             sizes = self.selector_width, self.selector_layers, data.domains - 1
             return Selector(layout, *sizes, fold=folding_pays(layout, self.selector_width))
 
-        model = partial(tower, CtrTower, l2=self.l2, fold=fold)
-        return Networks(model, discriminator, selector, self.members, member_tower)
+        return Networks(model, discriminator, selector, self.members, pack)
 
 
 def _domain_fields(data: Data) -> list[int]:

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
@@ -13,18 +14,21 @@ from mgtl_tf.data.schema.labels import Labels
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Outcome
 from mgtl_tf.models.id_statistics import IdStatistics
-from mgtl_tf.models.members import Crosses
+from mgtl_tf.models.packed import Crosses
 from mgtl_tf.objectives import Binary
 from mgtl_tf.objectives.calibration import member_shares
 from mgtl_tf.runs.warm_start import EarlierRun
 from mgtl_tf.training import members
 from tests.helpers import (
+    QUICK,
     QUICK_ENSEMBLE,
     build,
     clicks,
     fit,
     lookup_task,
     lookups,
+    own_encoder,
+    quickly,
     shop_rows,
     with_users,
 )
@@ -69,21 +73,41 @@ def test_steps_that_validate_alike_are_averaged(rows, kept):
 def test_an_ids_statistics_never_hold_the_rows_own_label():
     layout, rng = Layout([500, 1000]), np.random.default_rng(0)
     ids = layout.join(np.c_[rng.integers(500, size=4000), rng.integers(1000, size=4000)]).numpy()
-    layer, signals = IdStatistics(layout, 1), rng.choice([-1.0, 1.0], (4000, 1))
-    layer.sums.assign(layer.sums_of(ids, signals, np.ones(4000)))
-    seen = layer(ids)[:, 0, 0]
+    layer, signals = IdStatistics(layout, 1, 1), rng.choice([-1.0, 1.0], (4000, 1))
+    layer.sums.assign(layer.sums_of(ids, signals, np.ones(4000))[:, :, None])
+    seen = layer(ids)[:, 0, 0, 0]
     own = pd.Series(signals[:, 0]).groupby(ids[:, 0])
     np.testing.assert_allclose(seen, 1.5 * own.transform("sum") / (own.transform("size") + 5), 1e-5)
     assert roc_auc_score(signals, seen) > 0.65
-    assert roc_auc_score(signals, layer(ids, training=True)[:, 0, 0]) == pytest.approx(
+    assert roc_auc_score(signals, layer(ids, training=True)[:, 0, 0, 0]) == pytest.approx(
         0.5, abs=0.04
     )
 
 
-def test_crosses_follow_their_formula():
-    layer, x = Crosses(3, 2, 4), np.random.default_rng(0).normal(size=(5, 3, 2)).astype("float32")
-    gate = np.einsum("nfw,fwr,gvr->ngv", x, layer.down.numpy(), layer.up.numpy())
+def test_each_towers_crosses_follow_their_formula():
+    rng = np.random.default_rng(0)
+    layer, x = Crosses(2, 3, 2, 4), rng.normal(size=(2, 5, 6)).astype("float32")
+    layer.bias.assign(rng.normal(size=layer.bias.shape))
+    down, up, bias = (one.numpy().reshape(6, 2, -1) for one in layer.weights)
+    gate = np.einsum("tni,itr,otr->tno", x, down, up) + bias.transpose(1, 2, 0)
     np.testing.assert_allclose(layer(x), x + 3 * x * gate, atol=1e-5)
+
+
+@pytest.mark.parametrize("encoder", [None, own_encoder])
+def test_a_packs_towers_share_no_weight(encoder):
+    tables = {"source": with_users(shop_rows(2000, 0)), "target": with_users(shop_rows(800, 1))}
+    method = build("shared", quick=QUICK_ENSEMBLE, encoder=encoder, **tables)
+    pack = method.ensemble.members["crossed"]
+    for weight in pack.trainable_weights:  # none may be at 0, where it would pass no gradient
+        weight.assign_add(np.full(weight.shape, 0.01))
+    with tf.GradientTape(persistent=True) as tape:
+        outputs = pack(method.data.validation.ids[:20], domain=tf.range(20) % 2)
+        totals = tf.unstack(tf.reduce_sum(outputs, [1, 2]))
+    for weight in pack.trainable_weights:
+        gradients = (
+            tape.gradient(one, weight.value, unconnected_gradients="zero") for one in totals
+        )
+        assert sum(tf.convert_to_tensor(one).numpy() != 0 for one in gradients).max() == 1
 
 
 def shares(rows, noises, prior, seed):
@@ -145,6 +169,19 @@ def test_a_warm_start_carries_the_members_over_and_tests_on_no_validated_row(ble
     ]
     assert run.predict(fresh).probability.corr(blended.predict(fresh).probability) > 0.97
     assert EarlierRun(run.path).export_number == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("encoder", [None, own_encoder])
+def test_a_warm_start_goes_from_one_tower_to_the_ensemble_and_back(encoder):
+    tables = {"source": clicks(500, 0), "target": clicks(800, 1), "encoder": encoder}
+    first, rows = quickly(**tables), clicks(50, 2)
+    run, files = first, ["gin/rec.gin", "gin/methods/target_only.gin"]
+    for sizes in (QUICK_ENSEMBLE, QUICK):
+        params = [*sizes, "Recipe.learning_rate=1e-9", "Recipe.max_steps=1"]
+        params += ["crossed/Member.cross_rank=0"]
+        run = mgtl_tf.train(**tables, warm_start=run.path, gin_files=files, gin_params=params)
+        assert run.predict(rows).probability.corr(first.predict(rows).probability) > 0.99
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from mgtl_tf import UserError
 from mgtl_tf.runs import fitting
 from mgtl_tf.training import checkpoints, loop
 from mgtl_tf.training.distribution import Distribution
-from tests.helpers import build, clicks, fit
+from tests.helpers import build, clicks, fit, own_encoder
 
 
 def test_probabilities_follow_the_targets_base_rate_not_the_sources():
@@ -95,12 +95,6 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_best_model(health
     fitted = fitting.train_method(method, 0)
     assert "step 40" in fitted.trainer.diverged
     assert fitted.grades()["test"]["auc"] > 0.8
-
-
-def own_encoder(regularizer=None):
-    dense = keras.layers.Dense(8, kernel_regularizer=regularizer)
-    layers = [keras.layers.Flatten(), dense, keras.layers.BatchNormalization(momentum=0.9)]
-    return keras.Sequential(layers)
 
 
 def test_a_users_encoder_keeps_its_regulariser():

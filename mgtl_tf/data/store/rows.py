@@ -35,10 +35,15 @@ class Rows(NamedTuple):
         """Validation rows with their fold f noted as the domain −1 − f, to be mixed with others."""
         return self._replace(domain=np.int32(-1 - folds))
 
-    def without_fold(self, fold: int) -> Rows:
-        """That fold's rows weigh 0, and those of the other folds are the target's again."""
-        weight = self.weight * tf.cast(self.domain != -1 - fold, tf.float32)
-        return self._replace(weight=weight, domain=tf.maximum(self.domain, TARGET))
+    def out_of_folds(self) -> Rows:
+        """Rows that were `in_folds` are the target's again."""
+        return self._replace(domain=tf.maximum(self.domain, TARGET))
+
+    def for_each_fold(self) -> Rows:
+        """The rows once for each fold, whose own rows then weigh 0."""
+        is_other = self.domain != -1 - np.arange(FOLDS, dtype=np.int32)[:, None]
+        weight = tf.reshape(self.weight * tf.cast(is_other, tf.float32), [-1])
+        return Rows.join([self.out_of_folds()] * FOLDS)._replace(weight=weight)
 
     @staticmethod
     def join(parts: Sequence[Rows]) -> Rows:
