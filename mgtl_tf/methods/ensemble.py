@@ -42,14 +42,9 @@ def final_phase(
         scanned = (rows.take(method.keep(method.source_scores(rows))) for rows in scanned)
     _adapt(list(members.values()), data, scanned)
     schedule = method.recipe.schedule(data, source)
-    epoch = (
-        len(data.source) / schedule.source_batch
-        if source
-        else len(data.target) / schedule.target_batch
-    )
     settings = [method.networks.members[key] for key in members]
     learners = [
-        _learner(method, pack, member, epoch)
+        _learner(method, pack, member, schedule.epoch)
         for member, pack in zip(settings, members.values(), strict=True)
     ]
 

@@ -26,6 +26,7 @@ class Schedule:
     validate_every: int = 1  # episodes
     patience: int = 0  # validations without a new best
     averaging: float = 0.0
+    epoch: float = 1.0  # steps in one pass over the source, or over the target if it reads none
     fewest_steps: int = 0  # before which patience does not run out
 
     @property
@@ -97,6 +98,7 @@ class Recipe:
             validate_every=max(round(min(epoch, steps) / 10 / length), 1),
             patience=self.patience,
             averaging=self.averaging,
+            epoch=epoch,
         )
 
     def for_selection(self, schedule: Schedule, keep_rate: float) -> Schedule:

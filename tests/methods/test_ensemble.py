@@ -58,6 +58,20 @@ def test_each_member_keeps_its_own_best_step_and_the_curve_ends_on_those():
     assert loss == pytest.approx(outcome.curve[-1].loss, rel=0.02)
 
 
+def test_a_members_decay_wears_its_kernels_away_and_leaves_the_base_rate():
+    params = ["Rec.members={'kept': @Member(), 'worn': @worn/Member()}"]
+    params += ["worn/Member.weight_decay=20", "Recipe.averaging=0"]
+    target = clicks(4000, 1).query("label == 0 or index % 10 == 0")
+    fitted = fit("target_only", params, target=target)
+    kept, worn = (
+        one.backbone.first.kernel.numpy() for one in fitted.method.ensemble.members.values()
+    )
+    assert worn.std() < kept.std() / 3
+    assert expit(fitted.trainer.on_test[:, 1]).mean() == pytest.approx(
+        target.label.mean(), abs=0.04
+    )
+
+
 @pytest.mark.parametrize(("rows", "kept"), [(2, [6 / 11, 2 / 11]), (20_000, [1, 0])])
 def test_steps_that_validate_alike_are_averaged(rows, kept):
     record, outcome = members.new_record(np.zeros((rows, 1, 1))), Outcome("", member_steps=[0])

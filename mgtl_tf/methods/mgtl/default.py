@@ -40,7 +40,7 @@ class DefaultGame(MinimaxGame):
         if not self.settings.retrain:
             fit(self.game_phase())
             return
-        epoch = len(self.data.source) / self.recipe.schedule(self.data).source_batch
+        epoch = self.recipe.schedule(self.data).epoch
         steps = min(math.ceil(self.settings.epochs * epoch), self.settings.max_steps)
         played = fit(replace(self.game_phase().limited_to(steps), stops_early=False))
         if self.restart:
