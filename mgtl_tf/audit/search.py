@@ -19,7 +19,7 @@ from mgtl_tf.audit.evidence import Evidence
 from mgtl_tf.audit.judge import Judge
 from mgtl_tf.audit.segment import OVERWHELMING, Segment
 from mgtl_tf.audit.splits import Condition, splits
-from mgtl_tf.audit.trial import INSIDE, JUNK_SLOPE, Fault, Trial
+from mgtl_tf.audit.trial import INSIDE, JUNK_SLOPE, SURE, Fault, Trial
 
 MAX_RULES, MAX_CONDITIONS = 6, 2
 MAX_CLEARED = 3  # the search ends when so many suspects have proved sound
@@ -80,8 +80,9 @@ def _against_all(judge: Judge, trusted: np.ndarray) -> Rule | None:
         return None
     if trial.slope_is_under(-JUNK_SLOPE):
         return Rule((), Fault.CONTRARY, trial)
-    # Labels that the source's own model can predict follow another rule, and are no junk.
-    has_rule = replace(trial, logits=judge.source.logits()).has_slope(INSIDE)
+    # Junk has no slope at all. Where ids have few rows each, a sound source has only a faint one.
+    own_slope = replace(trial, logits=judge.source.logits()).slope_in_errors(INSIDE)
+    has_rule = own_slope > CLEAR_EFFECT or trial.slope_in_errors(INSIDE) < -SURE
     return Rule((), Fault.UNRELATED, trial) if trial.slope_is_under(0.1) and not has_rule else None
 
 

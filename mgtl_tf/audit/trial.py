@@ -70,9 +70,9 @@ class Trial:
         values, variances = measures(Lines(*(part[:, asked] for part in self.lines)))
         return values[0, 0], values[1, 0], np.sqrt(variances[:, 0].sum())
 
-    def has_slope(self, side: int) -> bool:
+    def slope_in_errors(self, side: int) -> float:
         values, variances = measures(self.lines)
-        return values[side, 0] > SURE * np.sqrt(variances[side, 0])
+        return values[side, 0] / np.sqrt(variances[side, 0])
 
     def slope_is_under(self, share: float, errors: float = SURE) -> bool:
         rest, own, error = self.slopes
@@ -127,7 +127,7 @@ class Trial:
             return Fault.NONE
         (rest, own, _), is_shifted = self.slopes, abs(self.shift) > LARGE_SHIFT
         # The rest has no slope if the column gives the label away.
-        if not (is_shifted or self.is_junk) or not self.has_slope(REST):
+        if not (is_shifted or self.is_junk) or not self.slope_in_errors(REST) > SURE:
             return Fault.NONE
         share, error = self.shared
         if share > max(0.65 if self.is_pure_junk else 0.4, 2 * error):

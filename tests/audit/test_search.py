@@ -92,6 +92,11 @@ def test_rows_stay_without_clear_evidence_of_a_fault(case):
     assert (rows.is_faulty.sum(), found) == (0, [])
 
 
+def test_a_source_with_a_faint_rule_is_not_dropped_whole():
+    rows, noise = clicks(ROWS, 0), np.random.default_rng(6).logistic(0, 80, ROWS)
+    assert audited(rows.assign(label=(rows.age + noise > 40).astype(int)))[1] == []
+
+
 def test_a_source_with_a_rule_of_its_own_loses_only_its_junk():
     rows = clicks(ROWS, 0)
     rows["label"] = (rows.age + np.random.default_rng(6).logistic(0, 4, ROWS) > 40).astype(int)
