@@ -3,7 +3,8 @@
 import functools
 import itertools
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import tensorflow as tf
 
@@ -37,6 +38,24 @@ def changed_where(needed: tf.Tensor, change: Callable, text: tf.Tensor) -> tf.Te
     )
 
 
+def table_of(values: Mapping[str, Any], default: Any) -> tf.lookup.StaticHashTable:
+    with tf.init_scope():
+        pairs = tf.lookup.KeyValueTensorInitializer(list(values), list(values.values()))
+        return tf.lookup.StaticHashTable(pairs, default)
+
+
+def substituted(text: tf.Tensor, forms: tf.lookup.StaticHashTable) -> tf.Tensor:
+    """With each character's form in its place, unless that is "". Cells in ASCII stay."""
+
+    def substitute(cells: tf.Tensor) -> tf.Tensor:
+        characters = tf.strings.unicode_split(cells, "UTF-8")
+        found = forms.lookup(characters.values)
+        found = tf.where(found == "", characters.values, found)
+        return tf.strings.unsorted_segment_join(found, characters.value_rowids(), tf.size(cells))
+
+    return changed_where(~tf.strings.regex_full_match(text, r"[\x00-\x7f]*"), substitute, text)
+
+
 @functools.cache
 def decompositions() -> tf.lookup.StaticHashTable:
     """Core TensorFlow has no Unicode normalisation, so an export carries this table."""
@@ -44,22 +63,13 @@ def decompositions() -> tf.lookup.StaticHashTable:
     forms = {one: unicodedata.normalize("NFKD", one) for one in characters}
     forms = {one: form for one, form in forms.items() if form != one}
     forms |= {"’": "'", "‘": "'", "–": "-", "−": "-", "\u200b": " ", "\ufeff": " "}
-    with tf.init_scope():
-        pairs = tf.lookup.KeyValueTensorInitializer(list(forms), list(forms.values()))
-        return tf.lookup.StaticHashTable(pairs, default_value="")
+    return table_of(forms, "")
 
 
 @on_strings
 def decomposed(text: tf.Tensor) -> tf.Tensor:
     """Unicode's NFKD: an accent is a character of its own, and full-width letters are plain."""
-
-    def decompose(cells: tf.Tensor) -> tf.Tensor:
-        characters = tf.strings.unicode_split(cells, "UTF-8")
-        forms = decompositions().lookup(characters.values)
-        forms = tf.where(forms == "", characters.values, forms)
-        return tf.strings.unsorted_segment_join(forms, characters.value_rowids(), tf.size(cells))
-
-    return changed_where(~tf.strings.regex_full_match(text, r"[\x00-\x7f]*"), decompose, text)
+    return substituted(text, decompositions())
 
 
 def tidied(text: tf.Tensor) -> tf.Tensor:
