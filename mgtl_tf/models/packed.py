@@ -48,7 +48,7 @@ class Crosses(Layer):
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
         down, up, bias = (by_tower(one, self.towers) for one in (self.down, self.up, self.bias))
-        # The sums ride in the product, since each pass over `values` costs as much as it does.
+        # A column of ones lets the product add 1 and the bias too, which saves two passes.
         gate = tf.concat([self.GAIN * up, 1 + self.GAIN * bias], 2)
         low = tf.pad(values @ down, [[0, 0], [0, 0], [0, 1]], constant_values=1)
         return values * tf.matmul(low, gate, transpose_b=True)

@@ -51,6 +51,7 @@ class WordPiece:
             return text.lower() if self.lower_case else text
 
         forms = {one: spelt(one) for one in map(chr, range(LAST_LETTER))}
+        # "a" is there because a table may not be empty.
         return table_of({"a": "a"} | {k: v for k, v in forms.items() if v != k}, "")
 
     def _spaced(self, text: tf.Tensor) -> tf.Tensor:
