@@ -56,8 +56,12 @@ class Phase:
     stops_early: bool = True  # if it validates; it then ends on its best averaged weights
     may_keep_start: bool = False  # whether the weights it starts from may be that best
     validated: Score | None = None  # what is validated, if not the method's predictor
-    # If so, each learner trains one member, which has a best step of its own.
-    trains_ensemble: bool = False
+    # In an ensemble each learner trains one member, until the loop sets that one's flag to False.
+    is_training: tf.Variable | None = None
+
+    @property
+    def trains_ensemble(self) -> bool:
+        return self.is_training is not None
 
     @property
     def optimizer_state(self) -> State:
@@ -99,6 +103,10 @@ class Outcome:
     @property
     def best(self) -> Point:
         return min(self.curve, key=lambda point: point.loss)
+
+    @property
+    def best_steps(self) -> list[int]:
+        return self.member_steps or [self.best.step]
 
 
 Fit = Callable[[Phase], Outcome]
@@ -218,9 +226,13 @@ class Method(ABC):
         return self.objective.loss(rows, outputs) + penalty
 
 
-def for_each(step: Callable[[Any], Any], stacked: Any, at_once: int = 1) -> Any:
-    """Runs `step` on each slice of `stacked`, in order and inside the graph; stacks the results.
-    Steps that change nothing may run several `at_once`."""
+def for_each(
+    step: Callable[[Any], Any], stacked: Any, at_once: int = 1, steps: tf.Tensor | None = None
+) -> Any:
+    """Runs `step` on each slice of `stacked`, or on the first `steps`, in order and inside the
+    graph; stacks the results. Steps that change nothing may run several `at_once`."""
+    if steps is not None:
+        stacked = tf.nest.map_structure(lambda t: t[:steps], stacked)
     spec = tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape[1:], t.dtype), stacked)
     # Inlined, a step's collectives would be named after its replica's own loop, and never meet.
     function = tf.function(step, autograph=False, experimental_attributes={"_noinline": True})

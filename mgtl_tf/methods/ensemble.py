@@ -48,26 +48,36 @@ def final_phase(
         for member, pack in zip(settings, members.values(), strict=True)
     ]
 
-    def step(batch: Batch) -> Logs:
+    is_training = tf.Variable([True] * len(members), trainable=False)
+
+    def step(member: Member, learner: Learner, turn: tuple[Batch, tf.Tensor]) -> tf.Tensor:
+        batch, kept = turn
         if selects:
-            kept = method.keep(method.source_score(batch.source))
             batch = batch._replace(source=batch.source.where(kept))
-        losses = []
-        for member, learner in zip(settings, learners, strict=True):
-            rows = _mixed(batch, member.source_weight if source else 1)
-            with tf.GradientTape() as tape:
-                loss = _loss(method, learner.layers[0], rows)
-            learner.minimize(tape, loss)
-            losses.append(loss / FOLDS)
-        return {"loss": tf.reduce_mean(losses), "source_rows": tf.size(batch.source.label)}
+        rows = _mixed(batch, member.source_weight if source else 1)
+        with tf.GradientTape() as tape:
+            loss = _loss(method, learner.layers[0], rows)
+        learner.minimize(tape, loss)
+        return loss / FOLDS
+
+    def episode(batches: Batch) -> Logs:
+        kept = tf.ones_like(batches.source.label, tf.bool)
+        if selects:
+            kept = method.keep(for_each(method.source_score, batches.source))
+        # A member that has stopped takes 0 steps: no new trace, and no update under a `tf.cond`.
+        steps = tf.unstack(tf.where(is_training, kept.shape[0], 0))
+        losses = [
+            for_each(partial(step, member, learner), (batches, kept), steps=own)
+            for member, learner, own in zip(settings, learners, steps, strict=True)
+        ]
+        return {"loss": tf.concat(losses, 0), "source_rows": tf.math.count_nonzero(kept, 1)}
 
     if source:
         patience = math.ceil(PATIENCE_SHARE * schedule.patience)
         schedule = replace(schedule, fewest_steps=FEWEST_STEPS, patience=patience)
     if keep_rate is not None:
         schedule = method.recipe.for_selection(schedule, keep_rate)
-    phase = Phase(name, partial(for_each, step), schedule, learners, validates=True)
-    return replace(phase, trains_ensemble=True)
+    return Phase(name, episode, schedule, learners, validates=True, is_training=is_training)
 
 
 def _learner(method: Method, pack: Pack, member: Member, epoch: float) -> Learner:

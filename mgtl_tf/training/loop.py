@@ -131,7 +131,7 @@ class Trainer:
             self.outcomes.append(self._recorded.pop(0))
             return self.outcomes[-1]
         if phase.stops_early and (graded := self._graded.get(phase.name)):
-            phase = phase.limited_to(max(graded.member_steps, default=graded.best.step))
+            phase = phase.limited_to(max(graded.best_steps))
         weights, title = self._trained_by(*phase.learners), self.method.objective.score_metric.title
         progress = self._start(phase, weights)
         outcome, schedule = progress.outcome, self.distribution.even(phase.schedule)
@@ -142,7 +142,9 @@ class Trainer:
         total = schedule.steps
         try:
             with closing(feed), self.summaries.progress(phase.name, outcome.steps, total) as bar:
-                while outcome.steps < total and not _out_of_patience(outcome, phase):
+                while outcome.steps < total and any(going := self._going(phase, progress)):
+                    if phase.is_training is not None:
+                        phase.is_training.assign(going)
                     keep_rate = self._run_episode(phase, outcome, feed)
                     played = outcome.steps // schedule.episode_length
                     is_due = played % schedule.validate_every == 0 or outcome.steps >= total
@@ -168,6 +170,17 @@ class Trainer:
             f"  {phase.name}: {outcome.steps:,} steps, {outcome.seconds:.1f} s{best}"
         )
         return outcome
+
+    def _going(self, phase: Phase, progress: _Progress) -> list[bool]:
+        """Whether to train on: for each member of an ensemble, or else for the phase."""
+        outcome, schedule = progress.outcome, phase.schedule
+        if not (outcome.curve and phase.stops_early):
+            return [True] * (len(phase.learners) if phase.trains_ensemble else 1)
+        if graded := self._graded.get(phase.name):
+            return [outcome.steps < best for best in graded.best_steps]
+        if phase.trains_ensemble:
+            return members.going(progress.members, outcome, schedule)
+        return [sum(point.step > outcome.best.step for point in outcome.curve) < schedule.patience]
 
     def _trained_by(self, *learners: Learner) -> State:
         """What early stopping averages and rolls back."""
@@ -261,12 +274,14 @@ class Trainer:
             outcome.member_steps = [0] * len(phase.learners)
             progress.members = members.new_record(outputs)
         record, best, average = progress.members, progress.best, progress.average
-        for number, learner in enumerate(phase.learners):
-            loss = self.validator.grade(outputs[:, number])[0]
+        losses = np.full(len(phase.learners), np.nan)
+        for number in np.flatnonzero(phase.is_training).tolist():
+            losses[number] = loss = self.validator.grade(outputs[:, number])[0]
             if share := members.share_of_step(record, outcome, number, loss, graded):
                 record["outputs"][:, number] += share * (outputs - record["outputs"])[:, number]
-                for name in self._trained_by(learner):
+                for name in self._trained_by(phase.learners[number]):
                     best[name] = (1 - share) * best[name] + share * average[name]
+        record["losses"] = np.vstack([record["losses"], losses])
         return record["outputs"].mean(1)
 
     def _arrays(self, variables: State) -> dict[str, tf.Variable]:
@@ -281,13 +296,6 @@ class Trainer:
             checkpoints.save(self.checkpoint, progress, groups)
         now = time.monotonic()
         self._next_save = now + max(CHECKPOINT_SECONDS, (now - started) / SAVING_SHARE)
-
-
-def _out_of_patience(outcome: Outcome, phase: Phase) -> bool:
-    if not (outcome.curve and phase.stops_early) or outcome.steps < phase.schedule.fewest_steps:
-        return False
-    best = max(outcome.member_steps, default=outcome.best.step)
-    return sum(point.step > best for point in outcome.curve) >= phase.schedule.patience
 
 
 def _values(variables: State) -> Arrays:

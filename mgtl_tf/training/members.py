@@ -3,17 +3,34 @@
 import numpy as np
 
 from mgtl_tf.methods.base import Outcome
+from mgtl_tf.methods.recipe import Schedule
 from mgtl_tf.training.checkpoints import Arrays
 
 UNTRAINED_STEPS = 75  # where the signal is weak, an untrained network may validate best
 LEAST_SHARE = 1e-3
+# A gain is negligible if it is under both: a slow learner's is small only against its loss.
+LEAST_OF_LOSS, LEAST_OF_GAIN = 1e-3, 0.05
 
 
 def new_record(outputs: np.ndarray) -> Arrays:
-    """For each member: the `outputs` of the weights that it keeps, and the greatest and the summed
-    log-likelihood of its validations."""
+    """For each member: the `outputs` of the weights that it keeps, the greatest and the summed
+    log-likelihood of its validations, and their losses, which are NaN once it has stopped."""
     nothing = np.full(outputs.shape[1], -np.inf)
-    return {"outputs": outputs.copy(), "best": nothing, "total": nothing.copy()}
+    losses = np.empty((0, outputs.shape[1]))
+    return {"outputs": outputs.copy(), "best": nothing, "total": nothing.copy(), "losses": losses}
+
+
+def going(record: Arrays, outcome: Outcome, schedule: Schedule) -> list[bool]:
+    """Which members should train on: those whose latest validations hold a gain on all before, or
+    are still falling. A slow learner's loss may rise for a while after an early low."""
+    is_trained = np.array([point.step > UNTRAINED_STEPS for point in outcome.curve])
+    losses, window = record["losses"][is_trained], schedule.patience
+    if outcome.steps < schedule.fewest_steps or len(losses) <= window:
+        return [True] * len(outcome.member_steps)
+    before, latest = losses[:-window].min(0), losses[-window:].min(0)
+    gains = np.maximum(before - latest, losses[-1 - (window + 1) // 2] - losses[-1])
+    least = np.minimum(LEAST_OF_LOSS * before, LEAST_OF_GAIN * np.ptp(record["losses"], 0))
+    return (gains > least).tolist()
 
 
 def share_of_step(

@@ -12,13 +12,16 @@ import mgtl_tf
 from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.data.schema.labels import Labels
 from mgtl_tf.data.store.rows import Rows
-from mgtl_tf.methods.base import Outcome
+from mgtl_tf.methods.base import Outcome, Point
+from mgtl_tf.methods.ensemble import final_phase
+from mgtl_tf.methods.recipe import Schedule
 from mgtl_tf.models.id_statistics import IdStatistics
 from mgtl_tf.models.packed import Crosses
 from mgtl_tf.objectives import Binary
 from mgtl_tf.objectives.calibration import member_shares
 from mgtl_tf.runs.warm_start import EarlierRun
 from mgtl_tf.training import members
+from mgtl_tf.training.batches import episode_batches
 from tests.helpers import (
     QUICK,
     QUICK_ENSEMBLE,
@@ -219,3 +222,30 @@ def test_other_labels_transfer_and_export(objective, score):
     assert run.metrics["test"][score] > 0.8
     assert run.metrics["verdict"]["source"] == "helps"
     assert run.evaluate(tables["test"])[score] == pytest.approx(run.metrics["test"][score], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("losses", "goes_on"),
+    [
+        ([0.50, 0.49, 0.48, 0.47, 0.46, 0.45], True),
+        ([0.50, 0.45, 0.46, 0.47, 0.48, 0.49], False),
+        ([0.60, 0.4999, 0.4998, 0.4997, 0.4996, 0.4995], False),
+        ([0.50, 0.4999, 0.4998, 0.4997, 0.4996, 0.4995], True),
+        ([0.40, 0.50, 0.50, 0.49, 0.48, 0.47], True),  # a slow learner, after an early low
+        ([0.50, 0.49, 0.48, 0.47, 0.46, np.nan], False),
+    ],
+)
+def test_a_member_trains_on_while_it_gains_or_its_loss_is_falling(losses, goes_on):
+    curve = [Point(100 * step, 0, 0, 0, 0, 0) for step in range(1, 7)]
+    outcome = Outcome("", steps=600, curve=curve, member_steps=[0])
+    schedule = Schedule(1, 1, 100, 10, patience=4)
+    assert members.going({"losses": np.c_[losses]}, outcome, schedule) == [goes_on]
+
+
+def test_a_member_that_has_stopped_takes_no_more_steps():
+    method = build("shared", quick=QUICK_ENSEMBLE, target=lookups(100, 1), source=lookups(200, 0))
+    phase = final_phase(method, "shared")
+    phase.is_training.assign([False, True])
+    tf.function(phase.episode, autograph=False)(episode_batches(method.data, phase.schedule, 0, 0))
+    steps = [int(learner.optimizer.iterations) for learner in phase.learners]
+    assert steps == [0, phase.schedule.episode_length]
