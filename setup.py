@@ -29,6 +29,7 @@ setup(
         "flatbuffers>=24",
         "gin-config>=0.5",
         "google-crc32c>=1.6",
+        "huggingface-hub>=2.10",
         "importlib-resources",  # tensorflow-datasets imports it without declaring it
         "jinja2>=3.1",
         "keras>=3.16,<4",

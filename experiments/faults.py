@@ -50,9 +50,9 @@ class Spoiler:
         rows = pd.concat([self.source.assign(harmful=False), bots])
         return rows.sample(frac=1, random_state=self.seed), [self.category]
 
-    def partner(self) -> Planted:
+    def partner(self, share: float = SHARE) -> Planted:
         """Some of 20 suppliers send junk. Only a column that the target lacks tells which."""
-        return self._by_supplier("partner", 20, SHARE)
+        return self._by_supplier("partner", 20, share)
 
     def inverted(self) -> Planted:
         """One segment's labels are the wrong way round."""

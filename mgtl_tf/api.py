@@ -26,6 +26,7 @@ def train(
     label: str | None = None,
     objective: str | None = None,
     word_vectors: str | Path | None = None,
+    pretrained: str | Path | None = None,
     run_dir: str | Path | None = None,
     warm_start: str | Path | None = None,
     seed: int | None = None,
@@ -49,7 +50,8 @@ def train(
         target_domain: the value of that column whose rows are the target, in place of `target`.
         label: the label's column. By default "label".
         objective: what the label is: "binary", the default, "classes" or "number".
-        word_vectors: for sentence pairs, a GloVe or word2vec text file.
+        word_vectors: for sentence pairs, a GloVe or word2vec text file, or a zip with one.
+        pretrained: with "gin/pretrained.gin", an encoder's name on Hugging Face, or its folder.
         run_dir: the run's folder. By default a new one under runs/.
         warm_start: an earlier run's folder, to start from its model.
         seed: of the first weights and of the rows' order. By default 0.
@@ -69,6 +71,7 @@ def train(
     places = {"word_vectors": word_vectors, "run_dir": run_dir, "warm_start": warm_start}
     flags: dict[str, Any] = tables | places | {"label": label, "objective": objective, "seed": seed}
     flags |= {"domain": domain, "target_domain": target_domain, "refit": refit}
+    flags["pretrained"] = pretrained and str(pretrained)
     folder = training.train(resolve(gin_files, gin_params, encoder=encoder, **flags), quiet)
     return load(folder.path) if folder else None
 
@@ -108,7 +111,7 @@ def compare(
         gin_files: as in `train`.
         gin_params: as in `train`.
         flags: `validation`, `test`, `domain`, `target_domain`, `label`, `objective`,
-            `word_vectors`, `run_dir` and `seed`.
+            `word_vectors`, `pretrained`, `run_dir` and `seed`.
     """
     from mgtl_tf.runs import comparison, sweeps
 

@@ -36,7 +36,10 @@ flags.DEFINE_string("label", None, "The label's column. Default: label.")
 flags.DEFINE_string(
     "objective", None, "What the label is: binary (the default), classes or number."
 )
-flags.DEFINE_string("word_vectors", None, "A GloVe or word2vec text file. Default: GloVe 300d.")
+flags.DEFINE_string(
+    "word_vectors", None, "A GloVe or word2vec text file, or a zip. Default: GloVe 300d."
+)
+flags.DEFINE_string("pretrained", None, "An encoder's name on Hugging Face, or its folder.")
 flags.DEFINE_string("run_dir", None, "The run's folder. Default: a new one under runs/.")
 flags.DEFINE_string("warm_start", None, "An earlier run's folder, to start from its model.")
 flags.DEFINE_integer("seed", None, "The random seed. Default: 0.")
@@ -55,7 +58,7 @@ flags.DEFINE_string("sweep", None, "compare: values to try, such as Game.thresho
 # Matched as text, because TensorFlow and Arrow wrap these in exceptions of their own.
 FULL_DISK = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 TABLE_FLAGS = ("source", "target", "validation", "test", "domain", "target_domain")
-DATA_FLAGS = (*TABLE_FLAGS, "label", "objective", "word_vectors", "run_dir", "seed")
+DATA_FLAGS = (*TABLE_FLAGS, "label", "objective", "word_vectors", "pretrained", "run_dir", "seed")
 OWN_FLAGS = {
     "train": (*DATA_FLAGS, "warm_start", "refit"),
     "compare": (*DATA_FLAGS, "methods", "seeds", "sweep"),

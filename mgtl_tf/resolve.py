@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # Where things are is no part of a run's identity: fingerprints watch what they hold.
 PLACES = {role: f"inputs.{role}" for role in ROLES} | {
     "word_vectors": "Text.word_vectors",
+    "pretrained": "Pretrained.model",
     "run_dir": "Settings.run_dir",
     "warm_start": "Settings.warm_start",
 }
@@ -65,6 +66,8 @@ def resolve(
     bindings.bind("Cluster.workers", configured_workers().count)
     if (task := bindings.arguments("Settings").get("task")) is None:
         raise UserError("No task is bound. Start with --gin_file=gin/rec.gin or gin/text.gin.")
+    if task.selector != "Pretrained" and "pretrained" in flags:
+        raise UserError("--pretrained needs --gin_file=gin/pretrained.gin.")
     if encoder:
         bindings.bind(f"{task.selector}.encoder", encoder)
 
@@ -170,9 +173,9 @@ def _bind(
     for param in [params] if isinstance(params, str) else params:
         bindings.parse(param)
     for name, value in flags.items():
-        bindings.bind(
-            FLAGS[name], _absolute(value) if name in PLACES and value is not None else value
-        )
+        is_hub_name = name == "pretrained" and not Path(value).expanduser().exists()
+        is_path = name in PLACES and value is not None and not is_hub_name
+        bindings.bind(FLAGS[name], _absolute(value) if is_path else value)
     if chosen:
         bindings.bind("Settings.method", chosen)
     bindings.check()

@@ -6,7 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 OURS = ("TF_ENABLE_ONEDNN_OPTS",)  # what importing mgtl_tf has set, which a peer must not inherit
@@ -34,6 +35,16 @@ def run(*arguments: Any, python: Any = sys.executable, env: Mapping[str, str] = 
         if status:
             raise RuntimeError(f"{' '.join(command)} failed:\n{errors.read()[-3000:]}")
         return Finished(output.read(), seconds, usage.ru_maxrss // 1024)
+
+
+def own_python(folder: Path, packages: Sequence[str]) -> Path:
+    """For a peer whose libraries clash with ours."""
+    python, installed = folder / "bin/python", folder / "installed"
+    if not installed.exists():
+        run("-m", "venv", folder)
+        run("-m", "pip", "install", *packages, python=python)
+        installed.touch()
+    return python
 
 
 def mgtl(*arguments: Any, env: Mapping[str, str] = {}, **flags: Any) -> Finished:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments import plain_keras
-from experiments.benchmark.processes import run
+from experiments.benchmark.processes import own_python, run
 
 WORKLOADS = [*plain_keras.REC, "text"]
 DEEPCTR = ("deepctr==0.9.4", "tensorflow==2.22.*", "tf-keras==2.22.*", "numpy<2.6")
@@ -26,7 +26,7 @@ def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
             found["default, paper's matcher"] = run(*ours, "--default", same_network)
         else:
             script, env = Path(__file__).with_name("deepctr_step.py"), _deepctr_environment()
-            python = _deepctr_python(args.out / "deepctr")
+            python = own_python(args.out / "deepctr", DEEPCTR)  # it needs Keras 2
             found["DeepCTR, no selection"] = run(script, *options, python=python, env=env)
         yardstick = found["yardstick"]
         for name, finished in found.items():
@@ -42,13 +42,3 @@ def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
 
 def _deepctr_environment() -> dict[str, str]:
     return {"TF_USE_LEGACY_KERAS": "1", "PYTHONPATH": str(Path(plain_keras.__file__).parent)}
-
-
-def _deepctr_python(folder: Path) -> Path:
-    """DeepCTR needs Keras 2, so it gets an environment of its own."""
-    python, installed = folder / "bin/python", folder / "installed"
-    if not installed.exists():
-        run("-m", "venv", folder)
-        run("-m", "pip", "install", *DEEPCTR, python=python)
-        installed.touch()
-    return python

@@ -56,6 +56,8 @@ class Phase:
     stops_early: bool = True  # if it validates; it then ends on its best averaged weights
     may_keep_start: bool = False  # whether the weights it starts from may be that best
     validated: Score | None = None  # what is validated, if not the method's predictor
+    # What it trains on, if not the method's data. A resume restores the state first.
+    data: Callable[[], Data] | None = None
     # In an ensemble each learner trains one member, until the loop sets that one's flag to False.
     is_training: tf.Variable | None = None
 
@@ -140,7 +142,7 @@ class Method(ABC):
     name: str
     needs_target_labels = True
     needs_binary_labels = False
-    ends_with_final_phase = False  # if so, it gets an `ensemble` where the task has members
+    only_chooses_rows = False  # if so, it gets the task's `ensemble` or `cross_encoder` to train
     threshold = 0.0  # a source row is kept if its score is above this
     bound: float | None = None  # if rows are weighted: the weight of a row whose score is 1
     findings: Findings | None = None  # if it audits the source
@@ -157,11 +159,17 @@ class Method(ABC):
                 f"The method {self.name} is for binary labels by its nature. Choose another for "
                 f"--objective={self.objective.name}."
             )
+        if (tuning := self.networks.tuning) and not self.only_chooses_rows:
+            raise UserError(
+                f"The method {self.name} cannot train a pretrained encoder. Choose target_only, "
+                "shared, random, or mgtl with Game.retrain."
+            )
         self.model = self.networks.model()
-        self.predictor = Predictor(self.model)
-        self._tracked: dict[str, Any] = {}
+        self.cross_encoder = tuning.model() if tuning else None
+        self.predictor = Predictor(self.cross_encoder or self.model)
+        self._tracked: dict[str, Any] = {"cheap": self.model} if tuning else {}
         self.ensemble: Ensemble | None = None
-        if self.ends_with_final_phase and self.networks.members and (pack := self.networks.pack):
+        if self.only_chooses_rows and self.networks.members and (pack := self.networks.pack):
             members = {name: pack(name) for name in self.networks.members}
             self.ensemble = self.track("ensemble", Ensemble(members))
 

@@ -1,4 +1,4 @@
-"""The training that ends a method which only chooses rows: of an ensemble, or of its one model.
+"""The phase that trains an ensemble.
 
 Each member has a tower for each fold of the validation rows, which trains on the other folds too.
 So every validation row teaches, and still has an output from a tower that has never seen it.
@@ -16,7 +16,6 @@ from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.data.store.rows import FOLDS, Rows
 from mgtl_tf.methods.base import Batch, Logs, Method, Phase, for_each
 from mgtl_tf.methods.learner import Learner
-from mgtl_tf.methods.supervised import on_selected, supervised
 from mgtl_tf.models.id_statistics import IdStatistics
 from mgtl_tf.models.members import Pack
 from mgtl_tf.models.optimizer import LazyAdam
@@ -28,14 +27,11 @@ PATIENCE_SHARE = 0.6  # of the recipe's, with a source: a mean of towers validat
 FEWEST_STEPS = 400  # on a small source, the loss may stall for a while before crosses are learnt
 
 
-def final_phase(
+def ensemble_phase(
     method: Method, name: str, source: bool = True, keep_rate: float | None = None
 ) -> Phase:
     """On the target, and on the `source`. With a `keep_rate`, on its kept rows alone."""
-    if method.ensemble is None:
-        if keep_rate is None:
-            return supervised(method, name, source=source)
-        return on_selected(method, name, keep_rate)
+    assert method.ensemble
     data, members, selects = method.data, method.ensemble.members, keep_rate is not None
     scanned = data.source.scan() if source else iter(())
     if selects:
@@ -77,7 +73,9 @@ def final_phase(
         schedule = replace(schedule, fewest_steps=FEWEST_STEPS, patience=patience)
     if keep_rate is not None:
         schedule = method.recipe.for_selection(schedule, keep_rate)
-    return Phase(name, episode, schedule, learners, validates=True, is_training=is_training)
+    fed = replace(data, target=data.with_validation or data.target)
+    phase = Phase(name, episode, schedule, learners, validates=True, data=lambda: fed)
+    return replace(phase, is_training=is_training)
 
 
 def _learner(method: Method, pack: Pack, member: Member, epoch: float) -> Learner:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import keras
 import numpy as np
@@ -139,6 +139,17 @@ class Member:
     ids: Literal["vector", "statistics", "both"] = "vector"
 
 
+class Tuning(NamedTuple):
+    """A model that is too slow for the game, and how it is fine-tuned: see `Pretrained`."""
+
+    model: Callable[[], TransferModel]
+    budget: int
+    learning_rate: float
+    batch: int
+    epochs: float
+    fewest_steps: int
+
+
 @dataclass(frozen=True)
 class Networks:
     """Each call makes a fresh network."""
@@ -148,3 +159,4 @@ class Networks:
     selector: Callable[[], RowSelector]
     members: Mapping[str, Member] = field(default_factory=dict)  # if the task has an ensemble
     pack: Callable[[str], TransferModel] | None = None  # a member's towers, by its name
+    tuning: Tuning | None = None  # if the task delivers a cross-encoder

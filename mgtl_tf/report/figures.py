@@ -54,7 +54,8 @@ def learning(objective: Objective, models: Sequence[Evidence], titles: Mapping[s
         for model in models:
             curve = next(one.curve for one in reversed(model.outcomes) if one.curve)
             values = [getattr(point, measure) for point in curve]
-            panel.plot([point.step for point in curve], values, label=titles[model.name])
+            style = "o-" if len(curve) < 5 else "-"  # one point alone draws no line
+            panel.plot([point.step for point in curve], values, style, label=titles[model.name])
         panel.set(title=f"Validation {metric.title}", xlabel="training step")
     panels[0].legend()
     return figure

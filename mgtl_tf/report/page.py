@@ -179,6 +179,9 @@ def figure(value: float, sign: str = "", like: float | None = None) -> str:
 def _titles(metrics: Mapping[str, Any], selects: bool) -> dict[str, str]:
     """What each method's model has learnt from, in words."""
     name = metrics["method"]
+    if "budget" in metrics:
+        drawn = "selected" if selects else "random"
+        return TITLES | {name: f"{metrics['budget']:,} {drawn} source rows"}
     if not selects:
         return {name: f"source rows, by the method {name}"} | TITLES
     is_whole = "shared" not in metrics["models"] and metrics["keep_rate"] > 0.99

@@ -10,11 +10,14 @@ SCORED_ROWS = 40_000  # in all, unless that leaves a column fewer than FEWEST_RO
 FEWEST_ROWS, MOST_ROWS = 100, 2_000
 
 
-def reliance(data: Data, outputs: Callable[[np.ndarray], np.ndarray]) -> dict[str, float]:
+def reliance(
+    data: Data, outputs: Callable[[np.ndarray], np.ndarray], share: float = 1
+) -> dict[str, float]:
     """By column, the most needed first: the loss in the headline metric on the test rows. Two
-    columns that tell something only together both come out high."""
+    columns that tell something only together both come out high. It scores a `share` of the usual
+    number of rows."""
     preprocessor, objective, rng = data.preprocessor, data.objective, np.random.default_rng(0)
-    count = np.clip(SCORED_ROWS // len(preprocessor.columns), FEWEST_ROWS, MOST_ROWS)
+    count = max(int(share * min(SCORED_ROWS / len(preprocessor.columns), MOST_ROWS)), FEWEST_ROWS)
     rows = data.test.take(_sample(data, count, rng))
     shuffled, metric = rows.ids[rng.permutation(len(rows.ids))], objective.headline
 

@@ -16,6 +16,7 @@ from mgtl_tf.runs.warm_start import EarlierRun
 from mgtl_tf.training.distribution import Distribution
 from mgtl_tf.training.summaries import Summaries
 
+CLEARLY = 1.645  # standard errors: one-sided 95%
 NEARLY_ALL = 0.995  # of the source; keeping more is as good as keeping all
 
 
@@ -41,6 +42,7 @@ class Candidates:
         fitted, asked = [self._train(self.asked, summaries)], self.asked
         if self.data.target.weight and asked.name != TargetOnly.name:
             drops = asked.scores_source and not asked.bound and fitted[0].keep_rate < NEARLY_ALL
+            drops &= not asked.cross_encoder  # which cannot afford all rows
             kinds = [Shared] * self.distribution.workers.from_chief(drops) + [TargetOnly]
             fitted += [self._train(self._build(kind), summaries) for kind in kinds]
         return fitted
@@ -80,6 +82,8 @@ def deliver(fitted: Sequence[Fitted], fall_back: bool) -> Blend:
     if asked.trainer.ensemble and others:
         best = Blend([one.trainer for one in fitted if one.trainer.ensemble])
     for other in others:
-        if asked.trainer.workers.from_chief(best.is_clearly_worse_than(other)):
+        # A few thousand source rows harm an encoder as often as they help, so they have to show it.
+        errors = 0.0 if asked.method.cross_encoder else CLEARLY
+        if asked.trainer.workers.from_chief(best.is_worse_than(other, errors)):
             best = other
     return best

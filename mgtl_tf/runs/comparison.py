@@ -47,7 +47,9 @@ def compare(base: Config, entries: Sequence[Entry], seeds: int) -> pd.DataFrame:
 
         def data_of(config: Config, binding: str = "") -> Data:
             """The features may depend on a swept setting; the held-out rows may not."""
-            key = binding if re.match(r"(Rec|Text|Columns|Vocabulary)\.", binding) else ""
+            key = (
+                binding if re.match(r"(Rec|Text|Pretrained|Columns|Vocabulary)\.", binding) else ""
+            )
             if key not in prepared:
                 place, rules = folder.scratch / str(len(prepared) or ""), begun.rules(config.rules)
                 prepared[key] = prepare(inputs, config.settings.task, rules, place)

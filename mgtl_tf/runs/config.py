@@ -19,7 +19,7 @@ class Settings:
     """What to train.
 
     Args:
-        task: `@Rec()` for a table, or `@Text()` for sentence pairs.
+        task: `@Rec()` for a table, and `@Text()` or `@Pretrained()` for sentence pairs.
         method: how the source is used, such as `@Mgtl`. The files in gin/methods set it.
         fall_back: whether the models of the target alone and of all source rows may be delivered,
             as members or in the method's place, where validation speaks for them.

@@ -46,6 +46,8 @@ def summary(contents: Contents) -> Iterator[str]:
         yield f"{name:{width}}  {'  '.join(cells)}"
     speed = math.floor(metrics["rows_per_second"])
     yield f"Kept {metrics['keep_rate']:.0%} of the source; trained at {speed:,} rows/s."
+    if "budget" in metrics:
+        yield f"The encoder trained on {metrics['budget']:,} of those rows (Pretrained.budget)."
     for rule in metrics["rules"]:
         yield f"  Dropped: {rule['text']}.\n    {rule['evidence']}"
     for name, rate, verdict in by_source(metrics):

@@ -57,6 +57,8 @@ class Fitted(Blend):
     def keep_rate(self) -> float:
         if self.example_scores is not None:
             return float(self.method.keep(self.example_scores).mean())
+        if self.method.cross_encoder:  # whose phase on the source does not validate
+            return float(any(one.source_rows for one in self.trainer.outcomes))
         return max((one.best.keep_rate for one in self.trainer.outcomes if one.curve), default=0.0)
 
     def effort(self) -> dict[str, Any]:
@@ -69,6 +71,8 @@ class Fitted(Blend):
                 float(kept[domain == index].sum() / max(np.sum(domain == index), 1))
                 for index in range(1, data.domains)
             ]
+        if (tuning := self.method.networks.tuning) and any(one.source_rows for one in outcomes):
+            figures["budget"] = min(tuning.budget, round(self.keep_rate * len(data.source)))
         seconds = sum(outcome.seconds for outcome in outcomes)
         return figures | {
             "source_rows_trained": round(sum(outcome.source_rows for outcome in outcomes)),

@@ -13,7 +13,6 @@ from mgtl_tf.models.outputs import Output
 from mgtl_tf.objectives.calibration import Calibration, member_shares
 from mgtl_tf.training.loop import Trainer
 
-CLEARLY = 1.645  # standard errors: one-sided 95%
 TARGET_ALONE = 0.25  # its share before validation speaks; that of all source rows is 0
 
 
@@ -98,15 +97,16 @@ class Blend:
             "test": data.objective.evaluate(data.test, self.test_outputs),
         }
 
-    def is_clearly_worse_than(self, other: Blend) -> bool:
-        """On validation: clearly worse in loss or in score, and no better in the other."""
+    def is_worse_than(self, other: Blend, errors: float) -> bool:
+        """On validation: worse by so many standard `errors` in loss or in score, and no better in
+        the other."""
         objective, rows, harms = self.data.objective, self.data.validation, []
         for metric in (objective.loss_metric, objective.score_metric):
             gap = objective.difference(
                 metric, rows, self.validation_outputs, other.validation_outputs
             )
             harms.append((-gap.value if metric.higher_is_better else gap.value, gap.error))
-        return all(harm >= 0 for harm, _ in harms) and any(h > CLEARLY * e for h, e in harms)
+        return all(harm >= 0 for harm, _ in harms) and any(h > errors * e for h, e in harms)
 
     def like(self, graded: Blend, shares: Mapping[str, Mapping[str, float]]) -> Blend:
         """Takes the calibration and the `shares` of `graded`: a refit has no rows to fit them."""

@@ -24,6 +24,7 @@ from mgtl_tf.runs.selectors import SelectorExport
 from mgtl_tf.serving.export import export
 
 CHECKED_ROWS = 512
+CROSS_ENCODER_SHARE = 1 / 16  # of the rows that are checked or shuffled, since it scores slowly
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Results:
         delivered = name if name in shares else next(iter(shares))
         fell_back = delivered == TargetOnly.name != name
         alone = self.fitted[-1].test_outputs if self.fitted[1:] else None
-        leans_on, outputs = reliance(data, graded.outputs), graded.test_outputs
+        leans_on, outputs = reliance(data, graded.outputs, self._share), graded.test_outputs
         with_source = asked.test_outputs if fell_back else outputs
         diverged = asked.trainer.diverged
         return {
@@ -74,6 +75,10 @@ class Results:
         write_text(folder.held_out, json.dumps(self.graded.data.held_out))
         write_json(folder.metrics, metrics)
 
+    @property
+    def _share(self) -> float:
+        return CROSS_ENCODER_SHARE if self.fitted[0].method.cross_encoder else 1
+
     def _export(self, folder: RunFolder) -> None:
         model, method, path = (
             self.exported,
@@ -85,7 +90,8 @@ class Results:
             remove(entry)
         data = model.data
         assert data.target_chunk
-        chunk = data.target_chunk.take(np.arange(min(len(data.target_chunk), CHECKED_ROWS)))
+        checked = round(CHECKED_ROWS * self._share)
+        chunk = data.target_chunk.take(np.arange(min(len(data.target_chunk), checked)))
 
         # The checks come first, from the networks as they were trained.
         predicted = model.output_layer(model.uncalibrated(data.preprocessor.read(chunk)))

@@ -16,6 +16,7 @@ from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.data.store.rows import FOLDS
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Method, Setup
+from mgtl_tf.models.cross_encoder import CrossEncoder
 from mgtl_tf.models.fast.folding import FoldedDense, arrangement
 from mgtl_tf.models.members import Pack
 from mgtl_tf.models.state import learnt_state
@@ -68,7 +69,17 @@ class EarlierRun:
                 made = networks.pack(member)
                 return self._copy(self._nearest(member), made, setup.data, networks.model())
 
-            method = make(setup._replace(networks=replace(networks, model=model, pack=pack)))
+            def cross_encoder() -> TransferModel:
+                assert networks.tuning
+                return self._copy("model", networks.tuning.model(), setup.data)
+
+            if networks.tuning:
+                warm = replace(networks, tuning=networks.tuning._replace(model=cross_encoder))
+            else:
+                warm = replace(networks, model=model, pack=pack)
+            method = make(setup._replace(networks=warm))
+            if method.cross_encoder:
+                return method
             if method.name == self.metrics["delivered"] and self._has_labels_of(setup.data):
                 self._copy_rest(method)
             return method
@@ -133,7 +144,11 @@ class EarlierRun:
         if data.context.domains is not None or self.metrics["domain"]:
             # A log's sources come and go, so their heads start afresh.
             skipped += [f"heads/own/{n}/" for n in range(1, MAX_DOMAINS + 2)]
-        if isinstance(model.backbone, Tower):
+        if isinstance(model, CrossEncoder):
+            if self.preprocessor.tokenizer != data.preprocessor.tokenizer:
+                raise ValueError
+            variables["bert/table"] = model.bert.table  # the blocks were trained on that one
+        elif isinstance(model.backbone, Tower):
             _copy_first_layer(model.backbone.first, stored, old, new, kept)
             skipped.append(FIRST_LAYER)
         if any(

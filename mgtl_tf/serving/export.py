@@ -13,7 +13,6 @@ from mgtl_tf.data.features import forms, signature
 from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema.cells import as_tensor
-from mgtl_tf.data.schema.spelling import decompositions
 from mgtl_tf.serving import requests
 from mgtl_tf.serving.scoring import DESCRIPTION, Scorer, Scores
 
@@ -84,7 +83,7 @@ def _module(preprocessor: Preprocessor, score: Callable) -> tuple[tf.Module, dic
     module, default = tf.Module(), from_tensors.get_concrete_function()
     module.weights = list(default.variables)
     module.encode, module.network = encode, network  # for `Scorer`
-    module.tables = [decompositions(), *(field.table for field in preprocessor.lookups)]
+    module.tables = preprocessor.tables
     return module, {
         "serving_default": default,
         "serving_strings": from_strings,

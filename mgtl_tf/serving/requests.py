@@ -38,11 +38,13 @@ def _typical(column: Column, field: Field) -> Any:
         if column.kind == "timestamp":
             return int(middle) // 86_400 * 86_400
         return math.ceil(middle) if field.whole and abs(middle) < 100 else float(f"{middle:.2g}")
+    if column.kind == "text":
+        return "A short sentence."
     assert isinstance(field, Category)
     value = field.names.get(1 + field.hash_buckets, "")
     is_plain = len(field.keys) <= FEW_VALUES and re.fullmatch(r"[^\W\d_]+", value)
     value = value if is_plain and not is_id_name(column.name) else "example"
-    return {"list": [value, ""], "text": "A short sentence."}.get(column.kind, value)
+    return [value, ""] if column.kind == "list" else value
 
 
 def as_text(column: Column, value: Any) -> str:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import keras
+import numpy as np
 
 from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.features.vocabulary import Sample
@@ -41,5 +42,9 @@ class Task(ABC):
 def adapted(model: TransferModel, data: Data) -> TransferModel:
     """An untrained model, told what it can know of the data before training."""
     model.adapt(counts=data.id_counts)
-    model.heads.start_from([data.objective.usual_outputs(domain) for domain in range(data.domains)])
+    model.heads.start_from(usual_outputs(data))
     return model
+
+
+def usual_outputs(data: Data) -> list[np.ndarray]:
+    return [data.objective.usual_outputs(domain) for domain in range(data.domains)]

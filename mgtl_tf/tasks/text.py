@@ -39,7 +39,8 @@ class Text(Task):
         max_tokens: how many of a sentence's first words and marks count.
         premise: the first sentence's column.
         hypothesis: the second sentence's column.
-        word_vectors: a GloVe or word2vec text file. None downloads GloVe. `--word_vectors` sets it.
+        word_vectors: a GloVe or word2vec text file, or a zip with one. None downloads GloVe.
+            `--word_vectors` sets it.
         commonest_words: how many of that file's first words are known even if training lacks them.
         hash_buckets: how many random vectors the unknown words share.
         encoder: a function that makes a Keras layer from the embedded sentences to
@@ -87,7 +88,8 @@ class Text(Task):
             counts.update(dict(zip(words.to_pylist(), times.tolist(), strict=True)))
         path = Path(self.word_vectors).expanduser() if self.word_vectors else download_glove()
         known = read_vectors(path, counts, self.commonest_words)
-        old = rules.earlier.lookups[0] if rules.earlier else Words("", [], self.hash_buckets)
+        earlier = rules.earlier.lookups if rules.earlier else []
+        old = earlier[0] if earlier else Words("", [], self.hash_buckets)
         common = set().union(*map(sample.common, columns))
         lookup = with_values(old, list(known), common, len(old.keys) + len(known))
         # Unknown words are hashed to random vectors, so each still matches itself.

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -135,9 +135,7 @@ class Trainer:
         weights, title = self._trained_by(*phase.learners), self.method.objective.score_metric.title
         progress = self._start(phase, weights)
         outcome, schedule = progress.outcome, self.distribution.even(phase.schedule)
-        data = self.method.data
-        if phase.trains_ensemble and data.with_validation:
-            data = replace(data, target=data.with_validation)
+        data = phase.data() if phase.data else self.method.data
         feed = episodes(data, schedule, self.seed, outcome.steps, self.workers)
         total = schedule.steps
         try:
@@ -275,7 +273,7 @@ class Trainer:
             progress.members = members.new_record(outputs)
         record, best, average = progress.members, progress.best, progress.average
         losses = np.full(len(phase.learners), np.nan)
-        for number in np.flatnonzero(phase.is_training).tolist():
+        for number in np.flatnonzero(np.asarray(phase.is_training)).tolist():
             losses[number] = loss = self.validator.grade(outputs[:, number])[0]
             if share := members.share_of_step(record, outcome, number, loss, graded):
                 record["outputs"][:, number] += share * (outputs - record["outputs"])[:, number]

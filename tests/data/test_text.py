@@ -1,5 +1,4 @@
 import gzip
-import io
 import socket
 import zipfile
 from pathlib import Path
@@ -11,8 +10,7 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.download import downloader
 
 from mgtl_tf import UserError
-from mgtl_tf.data.io import word_vectors
-from mgtl_tf.data.io.word_vectors import download_glove, read_vectors
+from mgtl_tf.data.io.word_vectors import read_vectors
 from mgtl_tf.data.schema import spelling
 from tests.helpers import pairs, prepared
 
@@ -56,26 +54,11 @@ def test_vector_files():
         read_vectors(Path("v.txt"), (), 10)
 
 
-def test_glove_is_downloaded_once(tmp_path, monkeypatch):
-    archive, calls = io.BytesIO(), []
-    with zipfile.ZipFile(archive, "w") as zipped:
-        zipped.writestr(word_vectors.GLOVE_MEMBER, "the 1 2\n")
-
-    class Response(io.BytesIO):
-        length = None
-
-    def urlopen(url, timeout):
-        calls.append(url)
-        if len(calls) == 1:
-            raise OSError("no route")
-        return Response(archive.getvalue())
-
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("urllib.request.urlopen", urlopen)
-    with pytest.raises(UserError, match="--word_vectors=FILE"):
-        download_glove()
-    assert download_glove().read_text() == download_glove().read_text() == "the 1 2\n"
-    assert len(calls) == 2
+def test_of_a_zip_the_widest_vectors_are_read():
+    with zipfile.ZipFile("glove.zip", "w") as zipped:
+        zipped.writestr("glove.2d.txt", "the 1 2\n")
+        zipped.writestr("glove.3d.txt", "the 3 4 5\n")
+    assert read_vectors(Path("glove.zip"), (), 10)["the"].tolist() == [3, 4, 5]
 
 
 def prepare_locally(name, data_dir, splits):
@@ -93,13 +76,17 @@ def data_dir(tmp_path, monkeypatch):
     return str(tmp_path / "tfds")
 
 
-def test_the_default_text_data_comes_through_tfds(data_dir):
+def test_the_default_text_data_comes_through_tfds_with_every_row(data_dir, monkeypatch):
     mnli = pairs(90, 0).assign(label=["entailment", "neutral", "contradiction"] * 30)
     prepare_locally("multi_nli", data_dir, {"train": mnli.to_dict("records")})
-    sizes = {"train": 60, "validation": 30, "test": 20}
-    prepare_locally(
-        "sci_tail", data_dir, {s: pairs(n, n).to_dict("records") for s, n in sizes.items()}
-    )
+    files = Path("SciTailV1.1/tsv_format")
+    files.mkdir(parents=True)
+    for name, size in {"train": 60, "dev": 30, "test": 20}.items():
+        rows = pairs(size, size)
+        rows.loc[3, "premise"] = '"A quotation that never ends'
+        lines = "".join("\t".join(row) + "\n" for row in rows.to_numpy())
+        (files / f"scitail_1.0_{name}.tsv").write_text(lines)
+    monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", lambda *_: Path())
     data, _ = prepared([f"Tfds.data_dir={data_dir!r}"], TEXT, source=None, target=None)
     assert [len(data.source), len(data.target), len(data.validation.ids)] == [60, 60, 30]
     assert data.test.label.sum() == (pairs(20, 20).label == "entails").sum()

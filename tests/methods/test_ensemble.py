@@ -13,7 +13,7 @@ from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.data.schema.labels import Labels
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Outcome, Point
-from mgtl_tf.methods.ensemble import final_phase
+from mgtl_tf.methods.ensemble import ensemble_phase
 from mgtl_tf.methods.recipe import Schedule
 from mgtl_tf.models.id_statistics import IdStatistics
 from mgtl_tf.models.packed import Crosses
@@ -244,7 +244,7 @@ def test_a_member_trains_on_while_it_gains_or_its_loss_is_falling(losses, goes_o
 
 def test_a_member_that_has_stopped_takes_no_more_steps():
     method = build("shared", quick=QUICK_ENSEMBLE, target=lookups(100, 1), source=lookups(200, 0))
-    phase = final_phase(method, "shared")
+    phase = ensemble_phase(method, "shared")
     phase.is_training.assign([False, True])
     tf.function(phase.episode, autograph=False)(episode_batches(method.data, phase.schedule, 0, 0))
     steps = [int(learner.optimizer.iterations) for learner in phase.learners]

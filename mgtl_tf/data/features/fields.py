@@ -184,6 +184,24 @@ class Words(Items):
 
 
 @dataclass
+class Pieces(Field):
+    """A text as the ids of a pretrained tokenizer, of which the first `slots` count."""
+
+    pieces: int  # how many ids there are
+    slots: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.pieces
+
+    def ids(self, clean: Clean) -> tf.Tensor:
+        return clean[self.column].to_tensor(PAD, shape=[None, self.slots])
+
+    def describe(self, id: int) -> str:
+        return f"(piece {id})"
+
+
+@dataclass
 class Match(Field):
     """Whether a row's id occurs in its list, as an item does in the user's history.
 

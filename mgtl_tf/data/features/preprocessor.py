@@ -18,17 +18,21 @@ from mgtl_tf.data.features.fields import (
     Field,
     Items,
     Match,
+    Pieces,
     Vector,
     Words,
 )
 from mgtl_tf.data.features.layout import Layout
+from mgtl_tf.data.features.wordpiece import WordPiece
 from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema.column import Column, Raw
 from mgtl_tf.data.schema.lists import without_repeated_start
+from mgtl_tf.data.schema.spelling import decompositions
 from mgtl_tf.data.schema.strings import Lists
 
 FIELDS = {
-    kind.__name__: kind for kind in (Buckets, Category, Clock, Dates, Items, Match, Vector, Words)
+    kind.__name__: kind
+    for kind in (Buckets, Category, Clock, Dates, Items, Match, Pieces, Vector, Words)
 }
 
 
@@ -39,9 +43,10 @@ class Preprocessor:
     one_vocabulary: bool = False
     word_vectors: np.ndarray | None = None  # by id, for a model to start from; never stored
     context: Sequence[Field] = ()  # for a selector: their own ids follow the layout's slots
+    tokenizer: WordPiece | None = None  # of the verbatim columns
 
     def __post_init__(self) -> None:
-        if self.one_vocabulary:
+        if self.one_vocabulary and not self.tokenizer:
             for field in self.fields[1:]:
                 vars(field)["table"] = self.lookups[0].table  # or the export holds it twice
 
@@ -60,6 +65,12 @@ class Preprocessor:
         return [field for field in (*self.fields, *self.context) if isinstance(field, Category)]
 
     @property
+    def tables(self) -> list[tf.lookup.StaticHashTable]:
+        """All that its graph looks values up in."""
+        pieces = [self.tokenizer.ids, self.tokenizer.spellings] if self.tokenizer else []
+        return [decompositions(), *(field.table for field in self.lookups), *pieces]
+
+    @property
     def slots(self) -> int:
         return sum(self.layout.slots) + len(self.context)
 
@@ -76,13 +87,15 @@ class Preprocessor:
         for name, kind in ((column.name, column.kind) for column in self.columns):
             if kind == "list":
                 clean[name] = without_repeated_start(clean[name])
+            elif kind == "text" and self.tokenizer:
+                clean[name] = self.tokenizer.traced(clean[name])
             elif kind == "text":
                 clean[name] = Lists(clean[name], clean[name].splits[1:])
         ids = tf.concat([field.ids(clean) for field in self.fields], 1)
         cut = {
-            field.column: tf.math.count_nonzero(clean[field.column].lengths > field.slots)
+            field.column: tf.math.count_nonzero(_lengths(clean[field.column]) > field.slots)
             for field in self.fields
-            if isinstance(field, Items)
+            if isinstance(field, Items | Pieces)
         }
         parts = [self.layout.join(ids), *(field.ids(clean) for field in self.context)]
         return tf.concat(parts, 1), cut
@@ -99,12 +112,18 @@ class Preprocessor:
             "columns": list(map(dataclasses.asdict, self.columns)),
             "fields": list(map(stored, self.fields)),
             "one_vocabulary": self.one_vocabulary,
-        }
+        } | ({"tokenizer": dataclasses.asdict(self.tokenizer)} if self.tokenizer else {})
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Preprocessor:
         fields = [FIELDS[field.pop("type")](**field) for field in map(dict, stored["fields"])]
-        return cls(list(map(Column.from_json, stored["columns"])), fields, stored["one_vocabulary"])
+        columns = list(map(Column.from_json, stored["columns"]))
+        tokenizer = WordPiece(**stored["tokenizer"]) if "tokenizer" in stored else None
+        return cls(columns, fields, stored["one_vocabulary"], tokenizer=tokenizer)
+
+
+def _lengths(rows: Lists | tf.RaggedTensor) -> tf.Tensor:
+    return rows.lengths if isinstance(rows, Lists) else rows.row_lengths()
 
 
 def cut_note(column: Column, rows: int) -> str:

@@ -3,7 +3,7 @@
 import sys
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import batched, chain
@@ -12,10 +12,10 @@ import numpy as np
 import tensorflow as tf
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
-from mgtl_tf.data.schema.spelling import rewritten, substituted, table_of
+from mgtl_tf.data.schema.spelling import on_strings, rewritten, substituted, table_of
 from mgtl_tf.data.schema.strings import Strings
 
-UNKNOWN, CONTINUED = "[UNK]", "##"
+UNKNOWN, FIRST, SEPARATOR, CONTINUED = "[UNK]", "[CLS]", "[SEP]", "##"
 LONGEST_WORD = 100  # characters; a longer one is unknown
 LAST_LETTER = 0x2FFFF  # no character beyond it has a case or parts
 
@@ -37,6 +37,11 @@ class WordPiece:
         pieces = tf.gather(self._split(words.distinct), words.places)
         splits = tf.gather(pieces.row_splits, words.splits)
         return tf.RaggedTensor.from_row_splits(pieces.values, splits, validate=False)
+
+    @cached_property
+    def traced(self) -> Callable[[tf.Tensor], tf.RaggedTensor]:
+        """The same, traced once for all columns."""
+        return on_strings(lambda text: self(text))
 
     @cached_property
     def ids(self) -> tf.lookup.StaticHashTable:

@@ -60,6 +60,8 @@ def _column(values: tf.Tensor | tf.RaggedTensor, feature: Any) -> pa.Array:
 def _prepare(dataset: str, data_dir: str | None) -> Any:
     import tensorflow_datasets as tfds  # takes seconds, and most runs read files
 
+    from mgtl_tf.data.io import scitail  # noqa: F401
+
     # Otherwise TFDS first looks for a copy on Google Cloud Storage, and retries for minutes.
     no_cloud = mock.patch.object(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
     try:

@@ -2,21 +2,15 @@
 
 import gzip
 import io
-import os
-import shutil
-import tempfile
-import urllib.request
 import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from mgtl_tf.atomic import publishing
+from mgtl_tf.data.io.hub import download
 from mgtl_tf.errors import UserError
-
-GLOVE_URL, GLOVE_MEMBER = "https://nlp.stanford.edu/data/glove.6B.zip", "glove.6B.300d.txt"
 
 
 def read_vectors(path: Path, wanted: Collection[str], commonest: int) -> dict[str, np.ndarray]:
@@ -39,7 +33,7 @@ def read_vectors(path: Path, wanted: Collection[str], commonest: int) -> dict[st
             is_one_word = rest.count(" ") == width - 1
             if word and is_one_word and is_best and (number <= commonest or word in wanted):
                 vectors[word] = np.array(rest.split(" "), np.float32)
-    except (OSError, EOFError, ValueError) as error:
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
         where = f", line {number}" if number else ""
         raise UserError(f"Cannot read word vectors from {path}{where}: {error}") from None
     if not vectors:
@@ -47,7 +41,7 @@ def read_vectors(path: Path, wanted: Collection[str], commonest: int) -> dict[st
     return vectors
 
 
-def whitened(vectors: np.ndarray, uses: np.ndarray, unknown: slice) -> np.ndarray:
+def whitened(vectors: np.ndarray, uses: np.ndarray, unknown: slice = slice(0)) -> np.ndarray:
     """Centred and decorrelated over the words in use. Raw GloVe vectors share a few directions,
     which make any two common words look alike. The `unknown` rows are white noise already."""
     weights = np.sqrt(uses) + 1e-3
@@ -55,33 +49,25 @@ def whitened(vectors: np.ndarray, uses: np.ndarray, unknown: slice) -> np.ndarra
     variances, axes = np.linalg.eigh(np.atleast_2d(covariance))
     # Rotating back keeps the axes in place from one data set to the next, for warm starts.
     white = (vectors - mean) @ (axes / np.sqrt(variances + 1e-3 * variances.mean()) @ axes.T)
-    white[unknown] = vectors[unknown] / vectors[unknown].std()
+    if len(vectors[unknown]):
+        white[unknown] = vectors[unknown] / vectors[unknown].std()
     return (white * 4.2 / np.sqrt(vectors.shape[1])).astype(np.float32)  # of length about 4.2
 
 
 def _lines(path: Path) -> Iterator[str]:
-    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+    with _opened(path) as file:
         yield from io.TextIOWrapper(file, "utf-8-sig", newline="\n")
 
 
+def _opened(path: Path) -> Any:
+    """Of a zip it is the largest file, which has the widest vectors."""
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            return archive.open(max(archive.infolist(), key=lambda one: one.file_size))
+    return gzip.open(path) if path.suffix == ".gz" else path.open("rb")
+
+
 def download_glove() -> Path:
-    """The publisher's uncased 300-wide vectors, fetched once."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mgtl_tf"
-    path = cache / GLOVE_MEMBER
-    if path.exists():
-        return path
-    try:
-        with publishing(path) as draft, tempfile.TemporaryFile(dir=cache) as archive:
-            with (
-                urllib.request.urlopen(GLOVE_URL, timeout=15) as response,
-                tqdm.wrapattr(response, "read", response.length, desc="GloVe") as counted,
-            ):
-                shutil.copyfileobj(counted, archive)
-            with zipfile.ZipFile(archive).open(GLOVE_MEMBER) as member, draft.open("wb") as file:
-                shutil.copyfileobj(member, file)
-    except (OSError, zipfile.BadZipFile) as error:
-        raise UserError(
-            f"Cannot download GloVe from {GLOVE_URL}: {error}\n"
-            "To use a local file, pass --word_vectors=FILE."
-        ) from None
-    return path
+    """The publisher's uncased vectors, of which the widest have 300 numbers."""
+    advice = "To use a local file, pass --word_vectors=FILE."
+    return download("stanfordnlp/glove", "glove.6B.zip", advice)

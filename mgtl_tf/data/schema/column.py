@@ -46,6 +46,7 @@ class Column:
     boolean: bool = False  # whether `yes`, `true` and `1` are one value
     separator: str | None = None  # between the items of a list written as text
     max_items: int = 1  # a list's last items, a text's first words, or a vector's numbers
+    verbatim: bool = False  # whether a text stays whole, for a pretrained model's tokenizer
     # Numbers and timestamps.
     reading: int | None = None  # which of the two `Readings` training had, if it showed
     unit: str | None = None  # the `kg` of `5 kg`, or one of `dates.UNITS`
@@ -73,7 +74,7 @@ class Column:
     @property
     def clean_spec(self) -> Any:
         """What `clean` gives."""
-        return Strings.spec() if self.kind == "text" else self.raw_spec
+        return Strings.spec() if self.kind == "text" and not self.verbatim else self.raw_spec
 
     def read(self, chunk: Chunk, arbiter: Arbiter | None = None) -> Any:
         """A chunk's cells as raw tensors."""
@@ -107,7 +108,8 @@ class Column:
         spellings = cells.MISSING + PADDING * (self.kind == "list")
         missing = tuple(one for one in spellings if one not in self.words)
         if self.kind == "text":
-            return spelling.words(tf.strings.regex_replace(raw, cells.any_of(missing), ""))
+            text = tf.strings.regex_replace(raw, cells.any_of(missing), "")
+            return text if self.verbatim else spelling.words(text)
         if self.kind not in ("category", "list"):
             return raw
         spell = spelling.category_spelling(self.fold_case, missing, self.boolean)

@@ -21,6 +21,8 @@ MOST_COPIES, CONFLICTING_SHARE, DISTINCT_SHARE = 20, 0.02, 0.25
 
 def cell_keys(clean: Any) -> tf.Tensor:
     """In the graph, from what `Column.clean` gives."""
+    if tf.is_tensor(clean) and clean.dtype == tf.string:
+        clean = spelling.words(clean)  # so that every task holds the same rows out
     if isinstance(clean, Strings):
         keys = spelling.fingerprints(clean.distinct) * tf.cast(clean.distinct != "", tf.int64)
         # Each item counts by its place, so that two sentences of the same words differ.

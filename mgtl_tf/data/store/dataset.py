@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -139,8 +140,9 @@ def prepare(
     data = _encode(reader, target, sources, target.record(rules.trained), folder, workers)
     data = replace(data, source_only=source_only, held_out=target.held_out_places())
     if not rules.refits:
-        data.folds, data.with_validation = target.folds(), data.target.copy(folder / "validation")
-        data.with_validation.append(data.validation.in_folds(data.folds))
+        data.folds = target.folds()
+        rows = chain(data.target.scan(), [data.validation.in_folds(data.folds)])
+        data.with_validation = data.target.beside("validation", rows)
     return data
 
 

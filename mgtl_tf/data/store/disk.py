@@ -1,6 +1,6 @@
 """Encoded rows on disk, read back as an endless shuffled stream."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -50,12 +50,14 @@ class Store:
         self.id_counts[: len(used)] += used
         self.weight += float(rows.weight.sum(dtype=np.float64))
 
-    def copy(self, path: Path) -> Store:
-        """Of a store that is not shared between workers."""
-        copy = Store(path, self.slots, len(self.id_counts), self.context_fields)
-        for rows in self.scan():
-            copy.append(rows)
-        return copy
+    def beside(self, name: str, parts: Iterable[Rows]) -> Store:
+        """A store of other rows of the same kind."""
+        store = Store(
+            self.path.with_name(name), self.slots, len(self.id_counts), self.context_fields
+        )
+        for rows in parts:
+            store.append(rows)
+        return store
 
     def scan(self) -> Iterator[Rows]:
         """This worker's rows once, a window at a time."""

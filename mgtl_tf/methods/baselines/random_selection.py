@@ -6,7 +6,7 @@ import tensorflow as tf
 from mgtl_tf.bounds import Probability
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Fit, Method, Setup
-from mgtl_tf.methods.ensemble import final_phase
+from mgtl_tf.methods.final import train_delivered
 from mgtl_tf.methods.supervised import Restart
 
 PRIME = 2**31 - 1
@@ -20,7 +20,7 @@ class RandomSelection(Method):
     """
 
     name = "random"
-    ends_with_final_phase = True
+    only_chooses_rows = True
 
     def __init__(self, setup: Setup, keep_rate: Probability = 0.5) -> None:
         super().__init__(setup)
@@ -35,4 +35,4 @@ class RandomSelection(Method):
 
     def train(self, fit: Fit) -> None:
         self.restart()
-        fit(final_phase(self, self.name, keep_rate=1 - self.threshold))
+        train_delivered(self, fit, self.name, keep_rate=1 - self.threshold)

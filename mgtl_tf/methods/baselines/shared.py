@@ -1,14 +1,14 @@
 """The paper's "TL method": a shared encoder and a head per domain, on every source row."""
 
 from mgtl_tf.methods.base import Fit, Method
-from mgtl_tf.methods.ensemble import final_phase
+from mgtl_tf.methods.final import train_delivered
 
 
 class Shared(Method):
     """One model for all domains, with a head for each."""
 
     name = "shared"
-    ends_with_final_phase = True
+    only_chooses_rows = True
 
     def train(self, fit: Fit) -> None:
-        fit(final_phase(self, self.name))
+        train_delivered(self, fit, self.name)

@@ -14,7 +14,7 @@ import tensorflow as tf
 from mgtl_tf.audit.findings import Findings
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Batch, Fit, Logs, Phase, Setup, for_each
-from mgtl_tf.methods.ensemble import final_phase
+from mgtl_tf.methods.final import train_delivered
 from mgtl_tf.methods.learner import Learner
 from mgtl_tf.methods.mgtl import rewards
 from mgtl_tf.methods.mgtl.game import MinimaxGame, discriminator_logs, step_logs
@@ -30,7 +30,8 @@ class DefaultGame(MinimaxGame):
     def __init__(self, setup: Setup, settings: GameSettings) -> None:
         super().__init__(setup, settings)
         self.findings = self.track("findings", Findings.for_data(self.data))
-        self.restart = Restart(self) if settings.retrain and not self.ensemble else None
+        retrains_model = settings.retrain and not (self.ensemble or self.cross_encoder)
+        self.restart = Restart(self) if retrains_model else None
 
     def train(self, fit: Fit) -> None:
         self.pretrain(fit)
@@ -45,7 +46,8 @@ class DefaultGame(MinimaxGame):
         played = fit(replace(self.game_phase().limited_to(steps), stops_early=False))
         if self.restart:
             self.restart()
-        fit(final_phase(self, "mgtl/retrain", keep_rate=round(played.curve[-1].keep_rate, 1)))
+        name = self.name if self.cross_encoder else "mgtl/retrain"
+        train_delivered(self, fit, name, keep_rate=round(played.curve[-1].keep_rate, 1))
 
     def agreement(self, rows: Rows) -> tf.Tensor:
         return rewards.agreement(self.findings.log_odds(self.data, rows))

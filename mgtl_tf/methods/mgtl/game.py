@@ -1,6 +1,7 @@
 """What the published and the default game share: three networks, and their pre-training."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import partial
 
 import tensorflow as tf
@@ -18,7 +19,7 @@ class MinimaxGame(Method):
     name = "mgtl"
 
     def __init__(self, setup: Setup, settings: GameSettings) -> None:
-        self.ends_with_final_phase = settings.retrain
+        self.only_chooses_rows = settings.retrain
         super().__init__(setup)
         self.settings, self.threshold = settings, settings.threshold
         self.selector = self.track("selector", self.networks.selector())
@@ -34,7 +35,11 @@ class MinimaxGame(Method):
     def game_phase(self) -> Phase:
         learners = self.learner(self.discriminator, self.model), self.selector_learner()
         episode, schedule = partial(self.episode, *learners), self.recipe.schedule(self.data)
-        return Phase("mgtl/game", episode, schedule, learners, validates=True)
+        return self.validating_model(Phase("mgtl/game", episode, schedule, learners, True))
+
+    def validating_model(self, phase: Phase) -> Phase:
+        """The game's own, where the predictor is a cross-encoder that has yet to train."""
+        return replace(phase, validated=self.model) if self.cross_encoder else phase
 
     def selector_learner(self) -> Learner:
         layers = [self.selector, *[self.findings] * (self.findings is not None)]
@@ -71,7 +76,7 @@ class MinimaxGame(Method):
                 Phase("mgtl/pretrain_discriminator", episode, schedule, [learner]).limited_to(steps)
             )
             del learner, episode  # frees the optimizer's memory
-        fit(supervised(self, "mgtl/pretrain_model", source=False))
+        fit(self.validating_model(supervised(self, "mgtl/pretrain_model", source=False)))
 
     def discriminator_learner(self) -> Learner:
         shared = [self.model.embeddings] * self.settings.discriminator_trains_embeddings

@@ -1,0 +1,58 @@
+"""The pretrained encoder beside sentence-transformers' CrossEncoder, in pairs a second."""
+
+import argparse
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import mgtl_tf
+from experiments.benchmark.processes import own_python, run
+from mgtl_tf.atomic import remove
+
+MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
+PEER = Path(__file__).with_name("cross_encoder_peer.py")
+STEPS, BATCH, SCORED = 12, 32, 1024
+
+
+def peer_python(args: argparse.Namespace) -> Path:
+    return own_python(args.out / "sentence_transformers", ["sentence-transformers[train]"])
+
+
+def pairs_of(args: argparse.Namespace, count: int) -> Path:
+    """A file with so many of the task's training pairs."""
+    if not (file := Path(args.tasks[0], "train.parquet")).exists():
+        raise SystemExit("Name a folder of sentence pairs with --tasks.")
+    pd.read_parquet(file).sample(count, random_state=0).to_parquet(args.out / "pairs.parquet")
+    return args.out / "pairs.parquet"
+
+
+def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    path = pairs_of(args, SCORED)
+    theirs = run(PEER, MODEL, path, f"--trained={STEPS * BATCH}", python=peer_python(args)).figures
+    ours = _rates(pd.read_parquet(path), args.out / "encoder")
+    for work, rate in ours.items():
+        yield {"pairs/s": work, "ours": rate, "theirs": theirs[work], "ratio": rate / theirs[work]}
+
+
+def _rates(pairs: pd.DataFrame, folder: Path) -> dict[str, float]:
+    remove(folder)
+    trained = mgtl_tf.train(
+        pairs[-100:],
+        pairs[: STEPS * BATCH],
+        validation=pairs[-200:-150],
+        test=pairs[-150:-100],
+        pretrained=MODEL,
+        run_dir=folder,
+        gin_files=["gin/pretrained.gin", "gin/methods/target_only.gin"],
+        gin_params=[f"Recipe.max_steps={2 * STEPS}"],
+        quiet=True,
+    )
+    assert trained
+    trained.predict(pairs[:BATCH])
+    started = time.perf_counter()
+    trained.predict(pairs)
+    seconds = time.perf_counter() - started
+    return {"train": trained.metrics["rows_per_second"], "predict": len(pairs) / seconds}

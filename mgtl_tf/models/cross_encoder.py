@@ -1,0 +1,69 @@
+"""A pretrained encoder that reads both sentences of a pair as one sequence."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from mgtl_tf.models.bert import Bert
+from mgtl_tf.models.transfer import Heads, TransferModel
+
+SCORED_AT_ONCE = 32  # rows of like length, which bounds attention's memory and its padding
+
+
+class CrossEncoder(TransferModel):
+    """ids [rows, 2 × tokens] → logits [rows, outputs], from the mean of the last hidden states.
+    An id is a piece's plus 1, and each sentence is padded with 0.
+
+    Args:
+        bert: the encoder.
+        first, separator: the ids of its pieces [CLS] and [SEP].
+        outputs, domains: as in `CtrTower`. Each domain's head corrects a common one.
+    """
+
+    def __init__(
+        self,
+        bert: Bert,
+        first: int,
+        separator: int,
+        outputs: int = 1,
+        domains: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.bert, self.first, self.separator = bert, first, separator
+        self.width = bert.table.shape[1]
+        self.heads = Heads([self.width], outputs, domains, common=True)
+
+    def features(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
+        ids = tf.cast(ids, tf.int32)
+        if training:
+            return self._pooled(ids, training)
+        order = tf.argsort(tf.math.count_nonzero(ids, 1, dtype=tf.int32), stable=True)
+
+        def score_next(done: tf.Tensor) -> list[tf.Tensor]:
+            rows = order[tf.shape(done)[0] :][:SCORED_AT_ONCE]
+            return [tf.concat([done, self._pooled(tf.gather(ids, rows))], 0)]
+
+        (features,) = tf.while_loop(
+            lambda done: tf.shape(done)[0] < tf.size(order),
+            score_next,
+            [tf.zeros([0, self.width])],
+            [tf.TensorShape([None, self.width])],
+        )
+        return tf.gather(features, tf.math.invert_permutation(order))
+
+    def joined(self, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """`Bert`'s ids and segments for [CLS] premise [SEP] hypothesis [SEP]."""
+        premise, hypothesis = tf.split(ids - 1, 2, 1)
+        one = tf.ones_like(ids[:, :1])
+        parts = [self.first * one, premise, self.separator * one, hypothesis, self.separator * one]
+        pieces = tf.concat(parts, 1)
+        is_padding = tf.cast(pieces < 0, tf.int32)
+        longest = tf.reduce_max(tf.reduce_sum(1 - is_padding, 1))
+        order = tf.argsort(is_padding, stable=True)[:, :longest]
+        return tf.gather(pieces, order, batch_dims=1), order > ids.shape[1] // 2 + 1
+
+    def _pooled(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
+        pieces, segments = self.joined(ids)
+        lengths = tf.math.count_nonzero(pieces >= 0, 1, keepdims=True, dtype=tf.float32)
+        return tf.reduce_sum(self.bert(pieces, segments, training=training), 1) / lengths
