@@ -55,7 +55,10 @@ def write_model(folder, kind="bert", **config):
     for name, shape in (layers | {"embeddings.LayerNorm": (WIDTH,)}).items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
     rng = np.random.default_rng(0)
-    weights = {name: np.float32(rng.normal(0, 0.5, shape)) for name, shape in shapes.items()}
+    weights = {
+        name: np.float32(rng.normal(name.lower().endswith("norm.weight"), 0.2, shape))
+        for name, shape in shapes.items()
+    }
     save_file({f"{kind}.{k}": v for k, v in weights.items()}, folder / "model.safetensors")
     sizes = {"model_type": kind, "vocab_size": len(PIECES), "max_position_embeddings": 16}
     (folder / "config.json").write_text(json.dumps(sizes | CONFIGS[kind] | config))

@@ -162,7 +162,7 @@ class Method(ABC):
         if (tuning := self.networks.tuning) and not self.only_chooses_rows:
             raise UserError(
                 f"The method {self.name} cannot train a pretrained encoder. Choose target_only, "
-                "shared, random, or mgtl with Game.retrain."
+                "shared, random, fine_tune with nothing frozen, or mgtl with Game.retrain."
             )
         self.model = self.networks.model()
         self.cross_encoder = tuning.model() if tuning else None

@@ -3,11 +3,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import mgtl_tf
 from mgtl_tf import UserError
 from mgtl_tf.methods.budget import drawn
 from mgtl_tf.models import cross_encoder
+from mgtl_tf.models.pretrained import load_bert
+from mgtl_tf.resolve import resolve
 from mgtl_tf.runs import fitting
 from mgtl_tf.training import loop
 from tests.helpers import QUICK, prepared, python, setup_of, write_vectors
@@ -16,8 +19,7 @@ from tests.pretrained import PIECES, write_model
 FILES = ["gin/pretrained.gin"]
 TINY = [*QUICK, "Text.max_tokens=6", "Pretrained.learning_rate=0.01", "Pretrained.budget=320"]
 TINY += [
-    "Recipe.max_steps=150",
-    "Pretrained.fewest_steps=150",
+    "Recipe.max_steps=80",
     "Game.warm_up_steps=20",
     "Game.discriminator_steps=0",
 ]
@@ -71,21 +73,24 @@ def run(model, tmp_path_factory):
     return train(model, run_dir=tmp_path_factory.mktemp("run"))
 
 
+@pytest.mark.slow
 def test_the_game_chooses_rows_and_the_encoder_learns(run):
     assert list(run.metrics["models"]) == ["mgtl", "target_only"]
     assert all(grades["test"]["auc"] > 0.95 for grades in run.metrics["models"].values())
     assert run.select(sentences(50, 2)).keep_probability.nunique() > 40
 
 
+@pytest.mark.slow
 def test_a_fresh_process_and_keras_give_the_scores_of_predict(run):
     sent = {"premise": ["AB, é 😀", "", "a " * 500], "hypothesis": ["世界", "[SEP]", "aba"]}
     with pytest.warns(mgtl_tf.DataWarning, match="first 6 tokens in 1 rows"):
         expected = run.predict(pd.DataFrame(sent)).probability
-    served = python("-c", SERVE, run.export, json.dumps(sent))
+    served = python("-c", SERVE, run.export_dir, json.dumps(sent))
     np.testing.assert_allclose(json.loads(served.stdout), expected, atol=1e-5)
     np.testing.assert_allclose(run.model(sent)["probability"], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_warm_start_has_the_earlier_encoder(model, run):
     still = ["Pretrained.learning_rate=1e-9", "Recipe.max_steps=1", "Settings.fall_back=False"]
     later = train(model, "shared", still, warm_start=run.path, target=sentences(500, 3))
@@ -93,11 +98,14 @@ def test_a_warm_start_has_the_earlier_encoder(model, run):
     assert models["shared"]["test"]["auc"] > 0.95 > models["target_only"]["test"]["auc"]
 
 
-@pytest.mark.parametrize(("objective", "metric"), [("classes", "accuracy"), ("number", "r2")])
-def test_classes_and_graded_scores_are_learnt(model, objective, metric):
+@pytest.mark.parametrize(
+    ("name", "objective", "metric"),
+    [("shared", "classes", "accuracy"), ("fine_tune", "number", "r2")],
+)
+def test_classes_and_graded_scores_are_learnt(model, name, objective, metric):
     method = build(
         model,
-        "shared",
+        name,
         source=sentences(900, 0, objective),
         target=sentences(500, 1, objective),
         objective=objective,
@@ -170,3 +178,11 @@ def test_both_text_tasks_hold_the_same_rows_out(model, tmp_path):
 def test_a_mistake_is_named(model, arguments, message):
     with pytest.raises(UserError, match=message):
         train(model, **arguments)
+
+
+@pytest.mark.slow
+def test_the_default_model_downloads_and_reads_real_sentences():
+    bert, tokenizer = load_bert(resolve(FILES).settings.task.model)
+    ids = tokenizer(tf.constant(["Héllo, tokenization!"])).values.numpy()
+    assert [tokenizer.pieces[id] for id in ids] == ["hello", ",", "token", "##ization", "!"]
+    assert bert(ids[None]).shape == (1, 5, 384)
