@@ -82,7 +82,7 @@ def deliver(fitted: Sequence[Fitted], fall_back: bool) -> Blend:
     if asked.trainer.ensemble and others:
         best = Blend([one.trainer for one in fitted if one.trainer.ensemble])
     for other in others:
-        # A few thousand source rows harm an encoder as often as they help, so they have to show it.
+        # Source rows may well harm an encoder, so the target alone wins by any margin.
         errors = 0.0 if asked.method.cross_encoder else CLEARLY
         if asked.trainer.workers.from_chief(best.is_worse_than(other, errors)):
             best = other
