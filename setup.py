@@ -34,6 +34,7 @@ setup(
         "jinja2>=3.1",
         "keras>=3.16,<4",
         "matplotlib>=3.8",
+        "msgpack>=1.2",
         "numpy>=2.2,<2.6",  # TensorFlow 2.22 fails to import beside 2.6
         "openpyxl>=3.1",
         "optuna>=4.0",

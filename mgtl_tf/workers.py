@@ -1,7 +1,6 @@
-"""The processes of one run, and how they exchange Python values."""
+"""The processes of one run, and how they exchange values."""
 
 import itertools
-import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mgtl_tf import messages
 from mgtl_tf.errors import UserError
 
 # tf.distribute numbers its own collectives from 1.
@@ -29,8 +29,9 @@ class Workers:
     def is_chief(self) -> bool:
         return self.index == 0
 
-    def gather[Value](self, value: Value) -> list[Value]:
-        """Every worker's `value`. Raises the error of any worker that failed instead."""
+    def gather(self, value: Any) -> list[Any]:
+        """Every worker's `value`, which has to fit a message. Raises the error of any worker that
+        failed instead."""
         if self.count == 1:
             return [value]
         values = self._exchange(value)
@@ -39,8 +40,8 @@ class Workers:
                 raise _Heard(f"Worker {index}: {received}")
         return values
 
-    def from_chief[Value](self, value: Value) -> Value:
-        return self.gather(value if self.is_chief else None)[0]  # type: ignore[return-value]
+    def from_chief(self, value: Any) -> Any:
+        return self.gather(value if self.is_chief else None)[0]
 
     def total(self, counts: np.ndarray) -> np.ndarray:
         """The sum over workers of int64 vectors of one length."""
@@ -57,7 +58,7 @@ class Workers:
                 yield
             except UserError as error:
                 if self.count > 1 and not isinstance(error, _Heard):
-                    self._exchange(UserError(str(error)))
+                    self._exchange(error)
                 raise
             self.gather(None)
 
@@ -74,12 +75,14 @@ class Workers:
             ) from error
 
     def _exchange(self, value: Any) -> list[Any]:
-        message = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        words = np.frombuffer(message + bytes(-len(message) % 8), np.int64)
-        sizes = self.total(len(words) * (np.arange(self.count) == self.index))
-        before = sizes[: self.index].sum()
-        joined = self.total(np.pad(words, (before, sizes.sum() - before - len(words))))
-        return [pickle.loads(part.data) for part in np.split(joined, np.cumsum(sizes)[:-1])]
+        message = messages.pack(value)
+        sizes = self.total(len(message) * (np.arange(self.count) == self.index))
+        before, after = sizes[: self.index].sum(), sizes[self.index + 1 :].sum() + -sizes.sum() % 8
+        joined = self.total(
+            np.pad(np.frombuffer(message, np.uint8), (before, after)).view(np.int64)
+        )
+        parts = np.split(joined.view(np.uint8), np.cumsum(sizes))[:-1]
+        return [messages.unpack(part.data) for part in parts]
 
     def _all_reduce(self, words: np.ndarray) -> np.ndarray:
         with tf.device("CPU:0"):

@@ -44,7 +44,8 @@ class Contents:
         before = Identity(stored.get("settings", {}), stored.get("data", {}))
         return before.changes_to(Identity(config.values, fingerprints))
 
-    def rules(self, rules: Rules) -> Rules:
+    @staticmethod
+    def rules(rules: Rules) -> Rules:
         """By which to prepare the data again."""
         return rules
 

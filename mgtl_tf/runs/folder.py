@@ -14,9 +14,10 @@ from mgtl_tf.paths import local_path
 from mgtl_tf.runs.identity import Identity
 
 FORMAT_VERSION = 4
+# What a run writes before it has recorded its identity.
 SCRATCH_FILES = {
     f"{name}{end}" for name in ("source", "target", "validation") for end in ("", ".context")
-} | {"refit"}
+}
 
 
 class RunFolder:
@@ -152,7 +153,8 @@ class RunFolder:
         def is_leftover(entry: Path) -> bool:
             if entry == self._lock:
                 return entry.is_file() and not entry.stat().st_size
-            return entry.is_dir() and {path.name for path in entry.iterdir()} <= SCRATCH_FILES
+            names = {path.name for path in entry.iterdir()} if entry.is_dir() else None
+            return names is not None and (self._identity.exists() or names <= SCRATCH_FILES)
 
         self.read_identity()
         for entry in filter(Path.exists, self.entries):

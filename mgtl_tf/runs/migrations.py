@@ -76,8 +76,12 @@ FIRST_DEFAULTS = {
 
 def as_begun(folder: RunFolder) -> Contents:
     """For what the run wrote as it began. It may have been finished in a later format."""
+    return FORMATS[first_format(folder)](folder)
+
+
+def first_format(folder: RunFolder) -> int:
     identity = folder.read_identity()
-    return FORMATS[identity.get("format_version", 1) if identity else FORMAT_VERSION](folder)
+    return identity.get("format_version", 1) if identity else FORMAT_VERSION
 
 
 def as_finished(folder: RunFolder) -> Contents:
@@ -190,7 +194,8 @@ class _Format1(_Format2):
         found = {k: FIRST_DEFAULTS.get((k.rpartition("/")[2], v)) for k, v in stored.items()}
         return _repairs(stored) | {name: value for name, value in found.items() if value}
 
-    def rules(self, rules: Rules) -> Rules:
+    @staticmethod
+    def rules(rules: Rules) -> Rules:
         """The rows have to be cut and encoded as they were, or the weights would not fit."""
         columns, split = _FirstColumns(**vars(rules.columns)), _FirstSplit(**vars(rules.split))
         return replace(rules, columns=columns, split=split, fits_everything=True)

@@ -15,7 +15,7 @@ from mgtl_tf.runs import console, migrations
 from mgtl_tf.runs.candidates import Candidates, deliver
 from mgtl_tf.runs.config import Config
 from mgtl_tf.runs.fingerprints import fingerprints
-from mgtl_tf.runs.folder import RunFolder
+from mgtl_tf.runs.folder import FORMAT_VERSION, RunFolder
 from mgtl_tf.runs.identity import Identity
 from mgtl_tf.runs.publish import Results
 from mgtl_tf.runs.warm_start import EarlierRun
@@ -37,7 +37,7 @@ def train(config: Config, quiet: bool = False) -> RunFolder | None:
         )
         data_identity = fingerprints(settings.task, inputs, workers)
         data_identity |= {"warm start": earlier.fingerprint} if earlier else {}
-        identity, rules, is_single = Identity(config.values, data_identity), config.rules, False
+        identity, version = Identity(config.values, data_identity), FORMAT_VERSION
         _need_one_run(workers, identity)
         if workers.is_chief:
             folder = folder_of(
@@ -45,16 +45,16 @@ def train(config: Config, quiet: bool = False) -> RunFolder | None:
             )
             held.enter_context(claim(folder, config, data_identity))
             if folder.has_work:
-                begun = migrations.as_begun(folder)
-                rules, is_single = begun.rules(rules), begun.has_no_ensemble
+                version = migrations.first_format(folder)
         if workers.from_chief(folder and folder.metrics.exists()):
             say("This run is already finished, and stays as it is.")
         else:
             scratch = (
                 folder.scratch if folder else held.enter_context(tempfile.TemporaryDirectory())
             )
-            rules, is_single = workers.from_chief((rules, is_single))
-            config = config.without_ensemble() if is_single else config
+            begun = migrations.FORMATS[workers.from_chief(version)]
+            rules = begun.rules(config.rules)
+            config = config.without_ensemble() if begun.has_no_ensemble else config
             if earlier:
                 trained = () if rules.fits_everything else earlier.trained or ()
                 rules = replace(rules, earlier=earlier.preprocessor, trained=trained)

@@ -72,9 +72,8 @@ class Trainer:
     def train(self, load: Callable[[Path], Checkpoint | None] = checkpoints.load) -> None:
         """Trains the method, or carries on from its checkpoint."""
         path = self.checkpoint
-        self._stored = self.workers.from_chief(load(path) if path and path.exists() else None)
-        if self._stored:
-            progress = self._stored.progress
+        self._stored = load(path) if path and path.exists() else None
+        if progress := self.workers.from_chief(self._stored and self._stored.progress):
             self._recorded = [
                 Outcome(**outcome | {"curve": [Point(*point) for point in outcome["curve"]]})
                 for outcome in progress["outcomes"]
@@ -187,8 +186,8 @@ class Trainer:
         return {k: v for k, v in learnt_state(self.method.parts).items() if id(v) in trained}
 
     def _restore(self, phase: Phase | None) -> dict[str, Arrays]:
-        assert self._stored
-        stored, self._stored = self._stored.arrays(self.method, phase), None
+        stored = self.workers.from_chief(self._stored and self._stored.arrays(self.method, phase))
+        self._stored = None
         _assign(self.method.state, stored.pop("method"))
         return stored
 

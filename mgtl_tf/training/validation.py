@@ -39,7 +39,7 @@ class Validator:
         metrics = objective.loss_metric, objective.score_metric
         loss, score = (objective.estimate(metric, self.rows, outputs).value for metric in metrics)
         # Machines may round differently, and all have to stop at the same step.
-        return self.workers.from_chief((loss, score))
+        return tuple(self.workers.from_chief((loss, score)))
 
     def _compile(self, score: Score) -> Callable[[np.ndarray], np.ndarray]:
         """`score` for any number of rows, traced once."""

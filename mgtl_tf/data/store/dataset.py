@@ -163,8 +163,9 @@ def _load(table: Table) -> list[Chunk]:
 
 def _draw(source: Table, share: Table, sources: int, workers: Workers) -> Drawn:
     """A sample of a source from all its shares."""
-    drawn = workers.gather(sample.draw(share.chunks(), sources * workers.count))
-    chunks = [chunk for own, _ in drawn for chunk in own if len(chunk)]
+    chunks, count = sample.draw(share.chunks(), sources * workers.count)
+    drawn = workers.gather(([(chunk.origin, chunk.table) for chunk in chunks], count))
+    chunks = [Chunk(origin, table) for own, _ in drawn for origin, table in own if len(table)]
     if not chunks:
         raise UserError(f"The source {source.name} has no rows.")
     return Drawn(source, chunks, sum(rows for _, rows in drawn))

@@ -93,7 +93,8 @@ class Store:
 
     def sample_of_all(self, count: int) -> Rows:
         """The same, from all the workers' shares. Each of them has to call it."""
-        return Rows.join(self.workers.gather(self.sample(count // self.workers.count)))
+        shares = self.workers.gather(self.sample(count // self.workers.count))
+        return Rows.join([Rows(*one) for one in shares])
 
     @property
     def _windows(self) -> int:

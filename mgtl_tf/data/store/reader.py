@@ -109,7 +109,8 @@ class Reader:
 
     def notes(self, workers: Workers) -> Iterator[str]:
         tallies = {role: tally for role, tally in self.tallies.items() if role}
-        tallies["source"] = sum(workers.gather(tallies["source"]), _Tally())
+        shares = workers.gather([tallies["source"].dropped, tallies["source"].cut])
+        tallies["source"] = sum((_Tally(*map(Counter, one)) for one in shares), _Tally())
         for role, tally in tallies.items():
             if tally.dropped:
                 yield dropped_note(tally.dropped, role)

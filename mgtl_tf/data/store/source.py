@@ -79,7 +79,8 @@ class Source:
         return admitted
 
     def notes(self) -> Iterator[str]:
-        for reason, rows in sum(self.workers.gather(self.left_out), Counter()).items():
+        shares = map(Counter, self.workers.gather(self.left_out))
+        for reason, rows in sum(shares, Counter[str]()).items():
             yield f"Left out {rows:,} rows of {self.table.name} {reason}."
         if (by := self.target.split_column) and not self._by:
             yield f"{self.table.name} has no column {by.name!r}, so the cut cannot hold for it."
