@@ -3,10 +3,17 @@
 import json
 
 import numpy as np
+import pandas as pd
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
+from tests.helpers import QUICK
+
 LETTERS = "abeéAÉ\u0301ßİıΣσςяЯйشَकिก้한한がカ世界😀👍🏽\u200d7.,'¿—。\t\u00a0\u00ad"
+TINY = [*QUICK, "Text.max_tokens=6", "Pretrained.learning_rate=0.01", "Pretrained.budget=320"]
+TINY += ["Recipe.max_steps=80", "Game.warm_up_steps=20", "Game.discriminator_steps=0"]
+TINY += ["Pretrained.frozen=0.0"]  # its blocks are random, and have all to learn
+WORDS = ["a", "b", "ab", "aba", "я", "7", "世", "ße"]
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "ab", "aba", "##ba", "##bab", "ße", *LETTERS]
 PIECES += [f"##{letter}" for letter in LETTERS]
 WIDTH, HEADS, INNER, DEPTH = 12, 3, 20, 2
@@ -45,6 +52,20 @@ def layer_name(kind, block, role):
     if kind == "bert":
         return f"encoder.layer.{block}.{LAYERS[role][1]}"
     return f"transformer.layer.{block}.{LAYERS[role][2]}"
+
+
+def sentences(rows, seed, objective="binary"):
+    """The label follows how often the hypothesis has the word `界`."""
+    rng = np.random.default_rng(seed)
+    count = rng.integers(2 if objective == "binary" else 3, size=rows)
+    labels = {"classes": np.array(["none", "one", "two"])[count], "number": 1 + 2.5 * count}
+    return pd.DataFrame(
+        {
+            "premise": [" ".join(rng.choice(WORDS, rng.integers(3, 7))) for _ in count],
+            "hypothesis": [" ".join([*rng.choice(WORDS, 3), *["界"] * n]) for n in count],
+            "label": labels.get(objective, count),
+        }
+    )
 
 
 def write_model(folder, kind="bert", **config):

@@ -22,8 +22,7 @@ from mgtl_tf.methods.recipe import Schedule
 
 EPISODE_LENGTH = 4  # steps are slow, and progress and checkpoints come between episodes
 WARM_UP_SHARE = 0.1
-ROWS_PER_VALIDATED = 2  # rows that train, at least, for each that is scored to validate
-MOST_VALIDATIONS = 4
+LENGTH_POWER = 4  # a row twice as long as the target's has a sixteenth of the odds
 
 
 def fine_tune(method: Method, fit: Fit, name: str, source: bool, keep_rate: float | None) -> None:
@@ -38,22 +37,27 @@ def fine_tune(method: Method, fit: Fit, name: str, source: bool, keep_rate: floa
 
         fit(_phase(method, f"{name}/source", rows / tuning.batch, with_drawn_rows, True))
     labelled = data.target.beside("labelled", (r.take(r.weight > 0) for r in data.target.scan()))
-    steps = max(tuning.epochs * len(labelled) / tuning.batch, tuning.fewest_steps)
+    # After the source it has less to learn, and would learn a small target by heart.
+    fewest = tuning.fewest_steps / (2 if rows else 1)
+    steps = max(tuning.epochs * len(labelled) / tuning.batch, fewest)
     name = f"{name}/target" if source else name
     fit(_phase(method, name, steps, lambda: replace(data, target=labelled), False))
 
 
 def drawn(method: Method, count: int, selects: bool) -> Store:
     """Up to `count` distinct source rows, in one pass. If the method `selects`, they are kept ones,
-    each drawn by the odds of its score: the top scores alone are one corner of the data."""
+    each drawn by the odds of its score: the top scores alone are one corner of the data. Rows that
+    are longer than the target's cost more and are less like them, so their odds are lower."""
     source, rng = method.data.source, np.random.default_rng(0)
     best, keys = source.sample(0), np.zeros(0)
+    usual = np.count_nonzero(method.data.validation.ids, 1).mean() + 1
     for rows in source.scan():
         own = rng.gumbel(size=len(rows.ids))
         if selects:
             scores = method.source_scores(rows)
             # Dropped rows come last, so that one remains even if all are dropped.
             own += np.where(method.keep(scores), logit(scores.clip(1e-6, 1 - 1e-6)), -1e6)
+            own -= LENGTH_POWER * np.log(np.maximum(np.count_nonzero(rows.ids, 1) / usual, 1))
         best, keys = Rows.join([best, rows]), np.r_[keys, own]
         top = np.argsort(-keys, kind="stable")[: math.ceil(count / source.workers.count)]
         best, keys = best.take(top), keys[top]
@@ -84,14 +88,11 @@ def _phase(
         learner.minimize(tape, loss)
         return {"loss": loss, "source_rows": tf.size(batch.source.label)}
 
-    affordable = steps * tuning.batch // (ROWS_PER_VALIDATED * len(method.data.validation.ids))
     schedule = Schedule(
         source_batch=tuning.batch * on_source,
         target_batch=tuning.batch * (not on_source),
         episode_length=min(EPISODE_LENGTH, steps),
         episodes=episodes,
-        validate_every=math.ceil(episodes / min(max(affordable, 1), MOST_VALIDATIONS)),
-        patience=MOST_VALIDATIONS,
     )
-    episode = partial(for_each, step)
-    return Phase(name, episode, schedule, [learner], validates=not on_source, data=data)
+    # The rate falls to 0, so the last weights are the ones to keep, and nothing validates.
+    return Phase(name, partial(for_each, step), schedule, [learner], data=data)

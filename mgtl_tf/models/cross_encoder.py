@@ -11,7 +11,7 @@ SCORED_AT_ONCE = 32  # rows of like length, which bounds attention's memory and 
 
 
 class CrossEncoder(TransferModel):
-    """ids [rows, 2 × tokens] → logits [rows, outputs], from the mean of the last hidden states.
+    """ids [rows, 2 × tokens] → logits [rows, outputs], from the encoder's `summary`.
     An id is a piece's plus 1, and each sentence is padded with 0.
 
     Args:
@@ -64,6 +64,4 @@ class CrossEncoder(TransferModel):
         return tf.gather(pieces, order, batch_dims=1), order > ids.shape[1] // 2 + 1
 
     def _pooled(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
-        pieces, segments = self.joined(ids)
-        lengths = tf.math.count_nonzero(pieces >= 0, 1, keepdims=True, dtype=tf.float32)
-        return tf.reduce_sum(self.bert(pieces, segments, training=training), 1) / lengths
+        return self.bert.summary(*self.joined(ids), training)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mgtl_tf.bounds import Count, NonNegativeInt, Positive
+from mgtl_tf.bounds import Count, NonNegativeInt, Positive, Rate
 from mgtl_tf.data.features.fields import Pieces
 from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.features.vocabulary import Sample
@@ -33,15 +33,18 @@ class Pretrained(Task):
         model: a name on Hugging Face, or a folder. `--pretrained` sets it.
         text: names the columns, bounds each sentence's pieces, and sizes the cheap networks.
         budget: how many source rows the encoder trains on.
+        frozen: the share of its blocks, from the first on, that training leaves as they are.
         learning_rate: the encoder's greatest. It rises to that, and then falls to 0.
         batch: rows in one of the encoder's steps.
         epochs: how many passes it makes over the target.
-        fewest_steps: it makes more passes over a small target, until it has taken this many steps.
+        fewest_steps: it makes more passes over a small target, until it has taken this many steps,
+            or half as many after the source.
     """
 
     model: str
     text: Text
     budget: NonNegativeInt
+    frozen: Rate
     learning_rate: Positive
     batch: Count
     epochs: Positive
@@ -75,7 +78,7 @@ class Pretrained(Task):
     def networks(self, data: Data) -> Networks:
         def cross_encoder() -> CrossEncoder:
             bert, tokenizer = load_bert(self.model)
-            bert.table.trainable = False  # most of the weights, and of little use to train
+            bert.freeze(int(self.frozen * len(bert.blocks)))
             first, separator = map(tokenizer.pieces.index, (FIRST, SEPARATOR))
             model = CrossEncoder(bert, first, separator, data.objective.outputs, data.domains)
             model.heads.start_from(usual_outputs(data))

@@ -12,8 +12,9 @@ IDS = np.array([[2, 9, 3, 11, 12, 3], [2, 3, 4, -1, -1, -1], [7, -1, -1, -1, -1,
 SEGMENTS = np.array([[0, 0, 0, 1, 1, 1], [0, 0, 1, 0, 0, 0], [0] * 6])
 
 
-def hidden_states(weights, kind, ids, segments):
-    """Of one unpadded row, as Devlin et al. (2019) define them."""
+def hidden_states(weights, kind, ids, segments, with_mean=False):
+    """Of one unpadded row, as Devlin et al. (2019) define them. `with_mean`, the last block reads
+    the tokens' mean too, which is no key."""
 
     def layer(name, x):
         weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
@@ -31,7 +32,10 @@ def hidden_states(weights, kind, ids, segments):
         def own(role, x, block=block):
             return layer(layer_name(kind, block, role), x)
 
+        if with_mean and block == DEPTH - 1:
+            x = np.vstack([x, x.mean(0)])
         q, k, v = (own(role, x).reshape(len(x), HEADS, -1) for role in ("query", "key", "value"))
+        k, v = k[: len(ids)], v[: len(ids)]
         attention = softmax(np.einsum("ihs,jhs->hij", q, k) / (WIDTH / HEADS) ** 0.5, -1)
         x = own(
             "first norm", x + own("out", np.einsum("hij,jhs->ihs", attention, v).reshape(x.shape))
@@ -52,6 +56,9 @@ def test_hidden_states_follow_the_definition_whatever_the_padding(kind, tmp_path
         expected = hidden_states(weights, kind, ids[ids >= 0], segments[ids >= 0])
         np.testing.assert_allclose(found[ids >= 0], expected, atol=1e-5)
         assert not found[ids < 0].any()
+    for ids, segments, found in zip(IDS, SEGMENTS, model.summary(IDS, SEGMENTS), strict=True):
+        expected = hidden_states(weights, kind, ids[ids >= 0], segments[ids >= 0], with_mean=True)
+        np.testing.assert_allclose(found, expected[-1], atol=1e-5)
     model.save("bert.keras")
     np.testing.assert_array_equal(keras.saving.load_model("bert.keras")(IDS), model(IDS))
 

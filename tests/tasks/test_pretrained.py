@@ -9,41 +9,21 @@ import mgtl_tf
 from mgtl_tf import UserError
 from mgtl_tf.methods.budget import drawn
 from mgtl_tf.models import cross_encoder
+from mgtl_tf.models.fast import precision
 from mgtl_tf.models.pretrained import load_bert
 from mgtl_tf.resolve import resolve
 from mgtl_tf.runs import fitting
-from mgtl_tf.training import loop
-from tests.helpers import QUICK, prepared, python, setup_of, write_vectors
-from tests.pretrained import PIECES, write_model
+from mgtl_tf.training import checkpoints, loop
+from tests.helpers import prepared, python, setup_of, write_vectors
+from tests.pretrained import PIECES, TINY, sentences, write_model
 
 FILES = ["gin/pretrained.gin"]
-TINY = [*QUICK, "Text.max_tokens=6", "Pretrained.learning_rate=0.01", "Pretrained.budget=320"]
-TINY += [
-    "Recipe.max_steps=80",
-    "Game.warm_up_steps=20",
-    "Game.discriminator_steps=0",
-]
-WORDS = ["a", "b", "ab", "aba", "я", "7", "世", "ße"]
 SERVE = """
 import json, sys, tensorflow as tf
 serve = tf.saved_model.load(sys.argv[1]).signatures["serving_default"]
 sent = {name: tf.constant(cells) for name, cells in json.loads(sys.argv[2]).items()}
 print(json.dumps(serve(**sent)["probability"].numpy().tolist()))
 """
-
-
-def sentences(rows, seed, objective="binary"):
-    """The label follows how often the hypothesis has the word `界`."""
-    rng = np.random.default_rng(seed)
-    count = rng.integers(2 if objective == "binary" else 3, size=rows)
-    labels = {"classes": np.array(["none", "one", "two"])[count], "number": 1 + 2.5 * count}
-    return pd.DataFrame(
-        {
-            "premise": [" ".join(rng.choice(WORDS, rng.integers(3, 7))) for _ in count],
-            "hypothesis": [" ".join([*rng.choice(WORDS, 3), *["界"] * n]) for n in count],
-            "label": labels.get(objective, count),
-        }
-    )
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +71,16 @@ def test_a_fresh_process_and_keras_give_the_scores_of_predict(run):
 
 
 @pytest.mark.slow
+def test_a_refit_trains_through_all_its_rows(model):
+    params = ["Recipe.max_steps=None", "Pretrained.fewest_steps=0", "Pretrained.batch=16"]
+    run, steps = train(model, "target_only", params, refit=True), []
+    for name in ("target_only", "target_only.refit"):
+        progress = checkpoints.load(run.path / f"checkpoints/{name}.npz").progress
+        steps.append(progress["outcomes"][-1]["steps"])
+    assert steps[1] > 1.1 * steps[0]
+
+
+@pytest.mark.slow
 def test_a_warm_start_has_the_earlier_encoder(model, run):
     still = ["Pretrained.learning_rate=1e-9", "Recipe.max_steps=1", "Settings.fall_back=False"]
     later = train(model, "shared", still, warm_start=run.path, target=sentences(500, 3))
@@ -106,6 +96,7 @@ def test_classes_and_graded_scores_are_learnt(model, name, objective, metric):
     method = build(
         model,
         name,
+        ["Recipe.max_steps=300", "Pretrained.fewest_steps=600"],
         source=sentences(900, 0, objective),
         target=sentences(500, 1, objective),
         objective=objective,
@@ -135,6 +126,31 @@ def test_the_budget_goes_to_distinct_kept_rows(model):
         rows = drawn(method, budget, selects=True).sample(900)
         assert len(np.unique(rows.ids, axis=0)) == len(rows.ids) == expected
         assert method.keep(method.source_scores(rows)).all()
+
+
+def test_rows_that_are_longer_than_the_targets_are_drawn_less(model):
+    source, short = sentences(900, 0), sentences(500, 1).assign(premise="a")
+    source["premise"] = ["b", "a b 7 a b 7"] * 450
+    method = build(model, "random", ["RandomSelection.keep_rate=1.0"], source=source, target=short)
+    by_lot, selected = (drawn(method, 200, selects).sample(200).ids for selects in (False, True))
+    assert np.mean(selected[:, 1] == 0) > 0.7 > np.mean(by_lot[:, 1] == 0)
+
+
+def test_frozen_blocks_stay_and_bfloat16_changes_little(model, monkeypatch):
+    monkeypatch.setattr(precision, "LEAST_INPUTS", 1)
+    monkeypatch.setattr(precision, "LEAST_OUTPUTS", 1)
+    moves = []
+    for pays in (False, True):
+        monkeypatch.setattr(precision, "bfloat16_pays", lambda pays=pays: pays)
+        method = build(model, "target_only", ["Pretrained.frozen=0.5", "Recipe.max_steps=4"])
+        kernels = [block.widened.kernel for block in method.cross_encoder.bert.blocks]
+        before = np.array(kernels)
+        fitting.train_method(method, seed=0)
+        frozen, trained = np.array(kernels) - before
+        assert not frozen.any()
+        moves.append(trained.ravel())
+    assert not np.array_equal(*moves)
+    assert np.corrcoef(moves)[0, 1] > 0.95
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""One process of a distributed run. It trains both tasks, and pickles what it saw to argv[1]."""
+"""One process of a distributed run. It trains each task, and pickles what it saw to argv[1]."""
 
 import pickle
 import shutil
@@ -20,6 +20,7 @@ from mgtl_tf.models import replicas  # noqa: E402
 from mgtl_tf.resolve import resolve  # noqa: E402
 from mgtl_tf.training import distribution, loop  # noqa: E402
 from tests.helpers import QUICK_ENSEMBLE  # noqa: E402
+from tests.pretrained import TINY  # noqa: E402
 
 name, *params = sys.argv[1:]
 seen = {}
@@ -83,6 +84,8 @@ runs = {
 }
 if not params:  # several workers
     del runs["encoder"]
+    sentences = {"source": "sentences-0.csv", "target": "sentences-1.csv", "pretrained": "bert"}
+    runs["pretrained"] = sentences | {"gin_files": ["gin/pretrained.gin"]}
     runs["again"], runs["bad"] = tables, tables | {"source": "bad-*.parquet"}
     runs["unlike"] = tables | {"seed": int(name[-1])}
     runs["lost"] = tables
@@ -91,6 +94,7 @@ for task, given in runs.items():
         signal.raise_signal(signal.SIGTERM)
     settings = [*QUICK_ENSEMBLE, "Kmm.anchors=200", "Game.discriminator_steps=0", *params]
     settings += ["Recipe.optimizer=@AdamW"] * (task == "encoder")
+    settings += TINY * (task == "pretrained")
     try:
         run = mgtl_tf.train(
             **{"run_dir": f"{name}/{task}"} | given, gin_params=settings, quiet=True

@@ -16,6 +16,7 @@ from mgtl_tf.training.batches import episode_batches
 from mgtl_tf.training.distribution import configured_workers
 from mgtl_tf.workers import Workers
 from tests.helpers import build, clicks, pairs, python, write_vectors
+from tests.pretrained import sentences, write_model
 
 
 def launch(folder, environments, *params):
@@ -23,6 +24,9 @@ def launch(folder, environments, *params):
         for part in range(2):
             clicks(1000, part + 2).to_parquet(f"clicks-{part}.parquet")
             clicks(1000, part).replace({"label": {1: 1 + part}}).to_parquet(f"bad-{part}.parquet")
+            sentences(600, part).to_csv(f"sentences-{part}.csv", index=False)
+        Path("bert").mkdir()
+        write_model(Path("bert"))
         clicks(1000, 1).to_csv("clicks.csv", index=False)
         pairs(1001, 0).to_csv("pairs-source.csv", index=False)
         pairs(600, 1).to_csv("pairs.csv", index=False)
@@ -33,7 +37,7 @@ def launch(folder, environments, *params):
             processes.append(python(*script, env=env, wait=False))
             held.callback(processes[-1].kill)
         for process in processes:
-            errors = process.communicate(timeout=400)[1]
+            errors = process.communicate(timeout=600)[1]
             assert process.returncode in (0, -signal.SIGTERM), errors
         return [pickle.loads(Path(f"{name}.pickle").read_bytes()) for name in names]
 
@@ -71,6 +75,11 @@ def test_replicas_learn_and_end_with_identical_weights(processes, task):
     for method in ("mgtl", "target_only"):
         first, second = (w for seen in processes for w in seen[task, method]["weights"])
         assert same(first, second)
+
+
+def test_workers_end_with_one_pretrained_encoder(workers):
+    assert workers[0]["pretrained"]["models"]["mgtl"]["test"]["auc"] > 0.9
+    assert same(*(seen["pretrained", "mgtl"]["weights"][0] for seen in workers))
 
 
 def test_gradients_are_averaged_and_a_tables_stay_sparse(processes):
