@@ -50,10 +50,14 @@ setup(
         "tensorflow-serving-api>=2.21",
         "tokenizers>=1.0",
         "tqdm>=4.66",
+        "universal-pathlib>=0.3.11",
         "xopen>=2.1",
     ],
     extras_require={
         "delta": ["deltalake>=1.0"],
-        "dev": ["deltalake>=1.0", "hypothesis", "mypy", "polars", "pytest", "pytest-xdist", "ruff"],
+        "dev": [
+            *("deltalake>=1.0", "hypothesis", "mypy", "polars"),
+            *("pytest", "pytest-xdist", "ruff", "s3fs"),
+        ],
     },
 )

@@ -6,6 +6,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from upath import UPath
+
 from mgtl_tf.bindings import GIN_ROOT, Bindings, registered_by_caller
 from mgtl_tf.data.io.delimited import Csv
 from mgtl_tf.data.io.files import Files
@@ -16,7 +18,7 @@ from mgtl_tf.data.schema.domains import target_rows
 from mgtl_tf.data.schema.inference import Columns
 from mgtl_tf.data.schema.labels import Labels
 from mgtl_tf.errors import UserError
-from mgtl_tf.paths import local_path
+from mgtl_tf.paths import as_path
 from mgtl_tf.runs import migrations
 from mgtl_tf.runs.finished import Scoring
 from mgtl_tf.runs.folder import RunFolder
@@ -122,7 +124,7 @@ def for_scoring(folder: RunFolder, files: Sequence[str], params: Sequence[str]) 
         {role: Reading(changed("Files", role, csv=csv), csv) for role, csv in csvs.items()},
         {role: changed("Columns", role)() for role in csvs},
         {role: changed("Labels", role)() for role in csvs},
-        [Path(one).expanduser() for one in paths if isinstance(one, str)],
+        [one for one in paths if isinstance(one, str)],
         overrides.arguments("Game").get("threshold") if files or params else None,
         partial(_target_rows, stored.arguments("inputs") | overrides.arguments("inputs")),
     )
@@ -188,11 +190,15 @@ def _reading(bindings: Bindings, role: str) -> Reading:
 
 
 def _is_path(given: Any) -> bool:
-    return all(map(_is_path, given)) if isinstance(given, list) else isinstance(given, str | Path)
+    return (
+        all(map(_is_path, given))
+        if isinstance(given, list)
+        else isinstance(given, str | Path | UPath)
+    )
 
 
 def _absolute(path: str | Path | list) -> str | list:
     """So that config.gin repeats the run from any folder."""
     if isinstance(path, list):
         return [_absolute(one) for one in path]
-    return str(local_path(path).absolute())
+    return str(as_path(path).absolute())

@@ -90,7 +90,8 @@ class Report:
             decisions=self._decisions(outputs),
             groups=self._by_group(list(models.values())),
             reliance=figures.as_uri(figures.reliance(metrics["leans_on"], objective.headline)),
-            learning=figures.as_uri(figures.learning(objective, candidates, titles)),
+            learning=candidates[0].outcomes
+            and figures.as_uri(figures.learning(objective, candidates, titles)),
             calibration=figures.as_uri(figures.calibration(objective, test, outputs)),
             **self._selection(scores, threshold, 1 - metrics["keep_rate"] - explained > 0.01),
         )

@@ -17,6 +17,7 @@ from mgtl_tf.atomic import publishing, remove, write_json, write_text
 from mgtl_tf.data.store.dataset import Data, prepare
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Method, Setup
+from mgtl_tf.paths import is_url
 from mgtl_tf.report import figures
 from mgtl_tf.report.page import figure
 from mgtl_tf.runs import migrations
@@ -26,9 +27,8 @@ from mgtl_tf.runs.contents import Contents
 from mgtl_tf.runs.fingerprints import fingerprints
 from mgtl_tf.runs.fitting import build, train_method
 from mgtl_tf.runs.folder import FORMAT_VERSION, RunFolder
-from mgtl_tf.runs.identity import Identity
+from mgtl_tf.runs.home import Home
 from mgtl_tf.runs.sweeps import Entry
-from mgtl_tf.runs.train import claim, folder_of
 
 
 def compare(base: Config, entries: Sequence[Entry], seeds: int) -> pd.DataFrame:
@@ -36,12 +36,15 @@ def compare(base: Config, entries: Sequence[Entry], seeds: int) -> pd.DataFrame:
     values or seeds can be added later. Each method stands for itself, with no candidates."""
     if base.settings.refit:
         raise UserError("compare delivers no model, so it has none to refit.")
+    if is_url(base.settings.run_dir or ""):
+        raise UserError("compare stores each result as it comes, so its --run_dir has to be local.")
     if base.cluster.workers > 1 or base.cluster.devices > 1:
         raise UserError("compare runs on one device. Unset TF_CONFIG and Cluster.devices.")
     inputs, task = base.open_inputs(), base.settings.task
     data_identity = fingerprints(task, inputs) | {"command": "compare"}
-    folder = folder_of(base, "compare", data_identity)
-    with claim(folder, base, data_identity):
+    home = Home(base, "compare", data_identity)
+    folder = home.folder
+    with home.claim():
         begun = migrations.as_begun(folder) if folder.has_work else Contents(folder)
         prepared: dict[str, Data] = {}
 
@@ -60,7 +63,7 @@ def compare(base: Config, entries: Sequence[Entry], seeds: int) -> pd.DataFrame:
         data = data_of(base)
         headline = data.objective.headline
         print("\n".join(describe(inputs, data)))
-        folder.begin(Identity(base.values, data_identity), base.as_gin)
+        home.begin()
 
         def result(entry: Entry, seed: int) -> dict[str, Any]:
             path = _result_path(folder, entry.name, seed)

@@ -4,12 +4,13 @@ import fnmatch
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import pandas as pd
+from upath import UPath
 
 from mgtl_tf.atomic import write_json
 from mgtl_tf.data.io.files import Files
@@ -22,9 +23,10 @@ from mgtl_tf.data.schema.inference import Columns
 from mgtl_tf.data.schema.labels import Labels
 from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.errors import DataWarning, UserError
-from mgtl_tf.paths import local_path
+from mgtl_tf.paths import as_path, is_url
 from mgtl_tf.runs import migrations
 from mgtl_tf.runs.folder import RunFolder
+from mgtl_tf.runs.remote import local_copy
 from mgtl_tf.serving import output as outputs
 from mgtl_tf.serving import sampling
 from mgtl_tf.serving.scoring import Scored, Scorer
@@ -36,7 +38,7 @@ class Scoring(NamedTuple):
     readings: Mapping[str, Reading]
     columns: Mapping[str, Columns]
     labels: Mapping[str, Labels]
-    training_paths: Sequence[Path]  # which no output may replace
+    training_paths: Sequence[str]  # which no output may replace
     threshold: float | None  # of `select`, if not the run's own
     target_rows: Callable[[Table], Table]  # of a table, by the run's filter and domain
 
@@ -56,11 +58,12 @@ class Run:
 
     def __init__(self, folder: RunFolder, scoring: Scoring) -> None:
         self._folder, self._scoring = folder, scoring
-        self._contents = migrations.as_finished(folder)
+        self._contents = migrations.as_finished(local_copy(folder))
         self._scorer = cache(self._contents.scorer)
         self.path = folder.path
         self.metrics = self._contents.metrics()
-        self.export_dir = self._contents.export()
+        self._export = self._contents.export()
+        self.export_dir = folder.exports / self._export.name
         self.report = folder.report
 
     def __repr__(self) -> str:
@@ -83,7 +86,7 @@ class Run:
 
         A column that is wholly unlike training's is named in a `DataWarning`.
         """
-        return self._score(self.export_dir, rows, "target", output, lambda score, _: score())
+        return self._score(self._export, rows, "target", output, lambda score, _: score())
 
     def select(
         self,
@@ -137,12 +140,12 @@ class Run:
         from mgtl_tf.objectives import OBJECTIVES
         from mgtl_tf.serving.evaluation import Evaluation
 
-        path = None if output is None else local_path(output)
+        path = None if output is None else as_path(output)
         if path and (path.suffix.lower() != ".json" or path.is_dir()):
             raise UserError(f"The output {path} must be a file whose name ends in .json.")
         if k < 1:
             raise UserError(f"--k is {k}. It has to be 1 or more.")
-        scorer, scoring, notes = self._scorer(self.export_dir), self._scoring, list[str]()
+        scorer, scoring, notes = self._scorer(self._export), self._scoring, list[str]()
         _, table, columns = self._open(scorer, rows, "target", path)
         table = scoring.target_rows(table)
         objective = OBJECTIVES[self.metrics["objective"]].for_run(
@@ -151,7 +154,7 @@ class Run:
             scoring.columns["target"],
             self.metrics["classes"],
         )
-        has_record = self._folder.model.exists()
+        has_record = self._contents.folder.model.exists()
         trained = self._contents.trained_rows(scoring.readings["target"]) if has_record else None
         evaluation = Evaluation(scorer, objective, trained[-1] if trained else None, notes)
         figures = evaluation.figures(table, columns, group, k) | {"notes": notes}
@@ -161,27 +164,27 @@ class Run:
         return figures
 
     def _selector(self, rows: Any, number: int | None) -> Path:
-        if not self._folder.selectors.exists():
+        if not (selectors := self._contents.folder.selectors).exists():
             method = self.metrics["method"]
             raise UserError(f"{self.path} was trained with {method}, which scores no source rows.")
         if domain := self.metrics["domain"]:
             if number is not None:
                 raise UserError(f"--source_number does not apply: {domain!r} tells a row's source.")
-            return self._folder.selectors / "1"
+            return selectors / "1"
         sources = self.metrics["sources"]
-        name = str(local_path(rows).absolute()) if isinstance(rows, str | Path) else None
+        name = str(as_path(rows).absolute()) if isinstance(rows, str | Path | UPath) else None
         if number is None and (len(sources) == 1 or name in sources):
             number = 1 + (sources.index(name) if name in sources else 0)
         if number not in range(1, len(sources) + 1):
             listed = "; ".join(f"{place} is {one}" for place, one in enumerate(sources, 1))
             raise UserError(f"Say with --source_number which source the rows are from: {listed}.")
-        return self._folder.selectors / str(number)
+        return selectors / str(number)
 
     def _score(
         self, export: Path, rows: Any, role: str, output: str | Path | None, choose: Callable
     ) -> Any:
         """`choose` gives the rows for the output, from a function that scores them all."""
-        path = None if output is None else local_path(output)
+        path = None if output is None else as_path(output)
         scorer, notes = self._scorer(export), list[str]()
         rows, table, columns = self._open(scorer, rows, role, path)
         scored = choose(partial(scorer.score_table, table, columns, notes), notes)
@@ -209,16 +212,18 @@ class Run:
     def _check_output(self, path: Path, table: Table) -> None:
         """An output replaces an earlier output, and nothing that it or the run was made from."""
         files = getattr(table.table if isinstance(table, Filtered) else table, "files", ())
-        if path.exists() and any(path.samefile(file.path) for file in files):
+        if path.exists() and any(_is_same(path, file.path) for file in files):
             raise UserError(f"The output {path} is also an input. Choose another name.")
-        whole, inputs = path.resolve(), [one.resolve() for one in self._scoring.training_paths]
-        if any(whole.is_relative_to(one) or _matches(whole, one) for one in inputs) or (
+        # By name alone, since scoring needs no access to the training data's store.
+        whole, given = path.resolve(), self._scoring.training_paths
+        inputs = [Path(one) if is_url(one) else as_path(one).resolve() for one in given]
+        if any(_is_in(whole, one) or _matches(whole, one) for one in inputs) or (
             path.is_file()
             and Files(str(path)).fingerprint()
             in self._folder.read_identity().get("data", {}).values()
         ):
             raise UserError(f"The output {path} is the run's training data. Choose another name.")
-        if any(whole.is_relative_to(entry.resolve()) for entry in self._folder.entries):
+        if any(_is_in(whole, entry.resolve()) for entry in self._folder.entries):
             raise UserError(f"The output {path} is part of the run. Choose another name.")
 
 
@@ -256,8 +261,17 @@ def _from_dicts(rows: Any, columns: Sequence[Column]) -> Any:
         raise UserError(f"Cannot read the rows: {error}.") from None
 
 
+def _is_same(path: Path, other: Path) -> bool:
+    return str(path) == str(other) if is_url(path) or is_url(other) else path.samefile(other)
+
+
+def _is_in(path: Path, folder: Path) -> bool:
+    return PurePath(str(path)).is_relative_to(str(folder))
+
+
 def _matches(path: Path, pattern: Path) -> bool:
     """`fnmatch` alone would let a `*` reach into other folders."""
+    path = Path(str(path))
     is_deep = "**" in pattern.parts or len(path.parts) == len(pattern.parts)
     return is_deep and fnmatch.fnmatch(str(path), str(pattern).replace("**/", "*"))
 

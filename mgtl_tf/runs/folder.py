@@ -10,7 +10,7 @@ import filelock
 
 from mgtl_tf.atomic import DRAFT, remove, write_json, write_text
 from mgtl_tf.errors import UserError
-from mgtl_tf.paths import local_path
+from mgtl_tf.paths import as_path
 from mgtl_tf.runs.identity import Identity
 
 FORMAT_VERSION = 4
@@ -22,7 +22,7 @@ SCRATCH_FILES = {
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = local_path(path)
+        self.path = as_path(path)
         self.config = self.path / "config.gin"
         self.metrics = self.path / "metrics.json"  # written last: it marks a finished run
         self.held_out = self.path / "held_out.json"
@@ -33,8 +33,8 @@ class RunFolder:
         self.selectors = self.path / "selectors"  # one export per source
         self.model = self.path / "model"
         self.scratch = self.path / ".scratch"
-        self._identity = self.path / "identity.json"
-        self._lock = self.path / ".lock"
+        self.identity = self.path / "identity.json"
+        self.lock = self.path / ".lock"
 
     @property
     def entries(self) -> list[Path]:
@@ -67,25 +67,23 @@ class RunFolder:
 
     def read_identity(self) -> dict[str, Any]:
         """Empty if the folder has none."""
-        if not self._identity.exists():
+        if not self.identity.exists():
             return {}
         try:
-            stored = json.loads(self._identity.read_bytes())
+            stored = json.loads(self.identity.read_bytes())
             _check_version(self.path, stored.get("format_version", 0))
             return stored | {"data": dict(stored["data"])}
         except ValueError, KeyError, TypeError, AttributeError, IsADirectoryError:
             raise UserError(
-                f"{self._identity} is damaged, or is not a run's. Choose another --run_dir."
+                f"{self.identity} is damaged, or is not a run's. Choose another --run_dir."
             ) from None
 
     @property
     def has_work(self) -> bool:
         return self.metrics.exists() or any(self.checkpoints.glob("[!.]*"))
 
-    @contextlib.contextmanager
-    def claim(self, changes: Callable[[], list[str]]) -> Iterator[None]:
-        """Holds the folder for this process, unless it belongs to no run, or to one from which
-        this one has `changes`."""
+    def check(self, changes: Callable[[], list[str]]) -> None:
+        """Refuses a folder that belongs to no run, or to one from which this one has `changes`."""
         if self.path.is_file():
             raise UserError(f"--run_dir={self.path} is a file, not a folder.")
         self._check_nothing_foreign()
@@ -95,13 +93,18 @@ class RunFolder:
                 f"{self.path} holds {state} run that differs from this one: "
                 f"{'; '.join(changed[:5])}. Choose another --run_dir."
             )
+
+    @contextlib.contextmanager
+    def claim(self, changes: Callable[[], list[str]]) -> Iterator[None]:
+        """Holds a local folder for this process, after a `check`."""
+        self.check(changes)
         if self.metrics.exists():
             yield
             return
         was_there = self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            with filelock.FileLock(self._lock, blocking=False):
+            with filelock.FileLock(self.lock, blocking=False):
                 self._tidy()
                 try:
                     yield
@@ -112,7 +115,7 @@ class RunFolder:
         finally:
             # Only now, since Windows deletes no open file. An unfinished run keeps its lock file,
             # or two processes could each come to hold one.
-            if self.metrics.exists() or list(self.path.iterdir()) == [self._lock]:
+            if self.metrics.exists() or list(self.path.iterdir()) == [self.lock]:
                 self._remove_lock(was_there)
 
     def begin(self, identity: Identity, config: str, export: int | None = None) -> None:
@@ -130,36 +133,34 @@ class RunFolder:
             ):
                 remove(entry)
             stored = {name: dict(part) for name, part in identity._asdict().items()}
-            write_json(
-                self._identity, stored | {"format_version": FORMAT_VERSION, "export": export}
-            )
+            write_json(self.identity, stored | {"format_version": FORMAT_VERSION, "export": export})
             write_text(self.config, config)
 
     def _tidy(self) -> None:
         remove(self.scratch)
         for folder in (self.path, self.checkpoints, self.exports, self.selectors):
-            for draft in folder.glob(f"{DRAFT}*") if self._identity.exists() else ():
+            for draft in folder.glob(f"{DRAFT}*") if self.identity.exists() else ():
                 remove(draft)
 
     def _remove_lock(self, keep_folder: bool) -> None:
         with contextlib.suppress(OSError, filelock.Timeout):
-            with filelock.FileLock(self._lock, blocking=False):
+            with filelock.FileLock(self.lock, blocking=False):
                 pass
-            self._lock.unlink(missing_ok=True)
+            self.lock.unlink(missing_ok=True)
             if not keep_folder:
                 self.path.rmdir()
 
     def _check_nothing_foreign(self) -> None:
         def is_leftover(entry: Path) -> bool:
-            if entry == self._lock:
+            if entry == self.lock:
                 return entry.is_file() and not entry.stat().st_size
             names = {path.name for path in entry.iterdir()} if entry.is_dir() else None
-            return names is not None and (self._identity.exists() or names <= SCRATCH_FILES)
+            return names is not None and (self.identity.exists() or names <= SCRATCH_FILES)
 
         self.read_identity()
-        for entry in filter(Path.exists, self.entries):
-            may_be_ours = entry in (self.scratch, self._lock)
-            if not (is_leftover(entry) if may_be_ours else self._identity.exists()):
+        for entry in (entry for entry in self.entries if entry.exists()):
+            may_be_ours = entry in (self.scratch, self.lock)
+            if not (is_leftover(entry) if may_be_ours else self.identity.exists()):
                 raise UserError(f"{entry} is in the way. Choose another --run_dir.")
 
 

@@ -22,6 +22,7 @@ from mgtl_tf.runs.folder import FORMAT_VERSION, RunFolder
 from mgtl_tf.runs.grading import Blend
 from mgtl_tf.runs.selectors import SelectorExport
 from mgtl_tf.serving.export import export
+from mgtl_tf.training.stopwatch import Stopwatch
 
 CHECKED_ROWS = 512
 CROSS_ENCODER_SHARE = 1 / 16  # of the rows that are checked or shuffled, since it scores slowly
@@ -66,14 +67,23 @@ class Results:
             + [f"{diverged} The best model until then is kept."] * bool(diverged),
         }
 
-    def publish(self, folder: RunFolder, report: Report, metrics: dict[str, Any]) -> None:
-        self._export(folder)
+    def publish(
+        self, folder: RunFolder, report: Report, metrics: dict[str, Any], stopwatch: Stopwatch
+    ) -> None:
+        with stopwatch.stage("exports"):
+            self._export(folder)
         asked = self.fitted[0]
-        models = [Evidence(f.method.name, f.test_outputs, f.trainer.outcomes) for f in self.fitted]
+        # A cross-encoder does not validate as it trains, and the game's curves are not its own.
+        has_curves = not asked.method.cross_encoder
+        models = [
+            Evidence(one.method.name, one.test_outputs, one.trainer.outcomes * has_curves)
+            for one in self.fitted
+        ]
         selection = asked.example_scores, asked.method.threshold
-        report.write(folder.report, metrics, self.graded.test_outputs, models, *selection)
+        with stopwatch.stage("report"):
+            report.write(folder.report, metrics, self.graded.test_outputs, models, *selection)
         write_text(folder.held_out, json.dumps(self.graded.data.held_out))
-        write_json(folder.metrics, metrics)
+        write_json(folder.metrics, metrics | {"seconds": stopwatch.seconds()})
 
     @property
     def _share(self) -> float:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,43 +16,43 @@ from mgtl_tf.runs.candidates import Candidates, deliver
 from mgtl_tf.runs.config import Config
 from mgtl_tf.runs.fingerprints import fingerprints
 from mgtl_tf.runs.folder import FORMAT_VERSION, RunFolder
+from mgtl_tf.runs.home import Home
 from mgtl_tf.runs.identity import Identity
 from mgtl_tf.runs.publish import Results
 from mgtl_tf.runs.warm_start import EarlierRun
 from mgtl_tf.training.distribution import connect
+from mgtl_tf.training.stopwatch import Stopwatch
 from mgtl_tf.training.summaries import Summaries
 from mgtl_tf.workers import Workers
 
 
 def train(config: Config, quiet: bool = False) -> RunFolder | None:
     """Trains, or resumes; a finished run is returned untouched. Only the chief has a folder."""
-    distribution, inputs = connect(config.cluster), config.open_inputs()
-    settings, workers, folder = config.settings, distribution.workers, None
-    say = Summaries(None, quiet or not workers.is_chief).say
+    stopwatch, distribution, inputs = Stopwatch(), connect(config.cluster), config.open_inputs()
+    settings, workers, home, folder = config.settings, distribution.workers, None, None
+    say = Summaries(None, quiet := quiet or not workers.is_chief).say
     with workers.together(), ExitStack() as held:
         earlier = (
             EarlierRun(settings.warm_start, config.readings["target"])
             if settings.warm_start
             else None
         )
-        data_identity = fingerprints(settings.task, inputs, workers)
+        with stopwatch.stage("reading"):
+            data_identity = fingerprints(settings.task, inputs, workers)
         data_identity |= {"warm start": earlier.fingerprint} if earlier else {}
-        identity, version = Identity(config.values, data_identity), FORMAT_VERSION
-        _need_one_run(workers, identity)
+        _need_one_run(workers, Identity(config.values, data_identity))
         if workers.is_chief:
-            folder = folder_of(
-                config, f"{settings.task.name}-{settings.method_name}", data_identity
-            )
-            held.enter_context(claim(folder, config, data_identity))
-            if folder.has_work:
-                version = migrations.first_format(folder)
+            home = Home(config, f"{settings.task.name}-{settings.method_name}", data_identity)
+            held.enter_context(home.claim())
+            folder = home.folder
         if workers.from_chief(folder and folder.metrics.exists()):
             say("This run is already finished, and stays as it is.")
         else:
             scratch = (
                 folder.scratch if folder else held.enter_context(tempfile.TemporaryDirectory())
             )
-            begun = migrations.FORMATS[workers.from_chief(version)]
+            version = migrations.first_format(folder) if folder and folder.has_work else None
+            begun = migrations.FORMATS[workers.from_chief(version) or FORMAT_VERSION]
             rules = begun.rules(config.rules)
             config = config.without_ensemble() if begun.has_no_ensemble else config
             if earlier:
@@ -61,7 +61,9 @@ def train(config: Config, quiet: bool = False) -> RunFolder | None:
 
             def candidates(refits: bool) -> Candidates:
                 place = Path(scratch) / ("refit" if refits else "")
-                data = prepare(inputs, settings.task, replace(rules, refits=refits), place, workers)
+                own = replace(rules, refits=refits)
+                with stopwatch.stage("reading"):
+                    data = prepare(inputs, settings.task, own, place, workers)
                 if not refits:
                     data.notes += [*_leaks(data), *(earlier.notes(data) if earlier else ())]
                     say("\n".join(console.describe(inputs, data)))
@@ -69,48 +71,34 @@ def train(config: Config, quiet: bool = False) -> RunFolder | None:
                     config, data, distribution, earlier, folder.checkpoints if folder else None
                 )
 
-            _run(candidates, folder, identity, quiet or not workers.is_chief)
-    if folder:
-        say("\n".join(console.summary(migrations.as_finished(folder))))
-    return folder
+            _run(candidates, home, Summaries(folder and folder.tensorboard, quiet, stopwatch))
+    if finished := home and home.finish():
+        say("\n".join(console.summary(migrations.as_finished(finished))))
+    return finished
 
 
-def folder_of(config: Config, prefix: str, data: dict[str, str]) -> RunFolder:
-    if config.settings.run_dir:
-        return RunFolder(config.settings.run_dir)
-    unfinished = migrations.unfinished_folder(prefix, config, data)
-    return unfinished or RunFolder.named_after(prefix, Identity(config.values, data))
-
-
-def claim(folder: RunFolder, config: Config, data: dict[str, str]) -> AbstractContextManager:
-    return folder.claim(lambda: migrations.as_begun(folder).changes(config, data))
-
-
-def _run(
-    prepared: Callable[[bool], Candidates],
-    folder: RunFolder | None,
-    identity: Identity,
-    quiet: bool,
-) -> None:
+def _run(prepared: Callable[[bool], Candidates], home: Home | None, summaries: Summaries) -> None:
     candidates = prepared(False)
     config, earlier = candidates.config, candidates.earlier
     report = Report(candidates.data, config.report, config.rules.split.group_column)
     number = 1 + (earlier.export_number if earlier else 0)
-    if folder:
-        folder.begin(identity, config.as_gin, number)
-    with closing(Summaries(folder.tensorboard if folder else None, quiet)) as summaries:
+    if home:
+        home.begin(number)
+    with closing(summaries):
         summaries.text("config", config.as_gin)
         fitted = candidates.train(summaries)
-        exported = graded = deliver(fitted, config.settings.fall_back)
+        with summaries.stopwatch.stage("grading"):
+            exported = graded = deliver(fitted, config.settings.fall_back)
         if config.settings.refit:
             summaries.say("Training again, on the held-out rows too.")
             summaries.prefix = "refit/"
             exported = prepared(True).refit(graded, summaries)
-        if folder:
+        if home:
             results = Results(fitted, graded, exported, number)
-            metrics = results.metrics()
+            with summaries.stopwatch.stage("grading"):
+                metrics = results.metrics()
             summaries.results(config.values, metrics)
-            results.publish(folder, report, metrics)
+            results.publish(home.folder, report, metrics, summaries.stopwatch)
 
 
 def _need_one_run(workers: Workers, identity: Identity) -> None:

@@ -19,11 +19,12 @@ from mgtl_tf.methods.base import Method, Setup
 from mgtl_tf.models.cross_encoder import CrossEncoder
 from mgtl_tf.models.fast.folding import FoldedDense, arrangement
 from mgtl_tf.models.members import Pack
-from mgtl_tf.models.state import learnt_state
+from mgtl_tf.models.state import learnt_state, state
 from mgtl_tf.models.tower import Tower
 from mgtl_tf.models.transfer import TransferModel
 from mgtl_tf.runs import migrations
 from mgtl_tf.runs.folder import RunFolder
+from mgtl_tf.runs.remote import local_copy
 from mgtl_tf.training.checkpoints import Arrays
 
 FIRST_LAYER = "backbone/first/"  # of a tower: its kernel is a block per field
@@ -39,7 +40,7 @@ OTHER_LABELS = "The earlier run had another objective or other classes, so the h
 class EarlierRun:
     def __init__(self, path: str, reading: Reading = Reading()) -> None:
         self.folder = RunFolder.finished(path)
-        self.contents = migrations.as_finished(self.folder)
+        self.contents = migrations.as_finished(local_copy(self.folder))
         self.metrics, self.export_number = self.contents.metrics(), int(self.contents.export().name)
         try:
             self.preprocessor = self.contents.preprocessor()
@@ -147,7 +148,8 @@ class EarlierRun:
         if isinstance(model, CrossEncoder):
             if self.preprocessor.tokenizer != data.preprocessor.tokenizer:
                 raise ValueError
-            variables["bert/table"] = model.bert.table  # the blocks were trained on that one
+            # The frozen weights too, since the others were trained on those.
+            variables = {k: v for k, v in state({"": model}).items() if v.dtype == "float32"}
         elif isinstance(model.backbone, Tower):
             _copy_first_layer(model.backbone.first, stored, old, new, kept)
             skipped.append(FIRST_LAYER)

@@ -60,6 +60,7 @@ class Trainer:
         self.distribution = distribution or Distribution()
         self.workers = self.distribution.workers
         self.summaries, self.checkpoint = summaries, checkpoint
+        self._stage = summaries.stopwatch.stage
         self.outcomes: list[Outcome] = []
         self.diverged: str | None = None
         self.validator = Validator(method, self.workers)
@@ -85,7 +86,7 @@ class Trainer:
             last = self._recorded[-1]
             self.summaries.say(f"Resuming {last.name} at step {last.steps:,}.")
         try:
-            with self.distribution.scope():
+            with self.distribution.scope(), self._stage("between phases"):
                 self.method.train(self._fit)
         except Diverged as error:
             self.diverged = str(error)
@@ -142,11 +143,13 @@ class Trainer:
                 while outcome.steps < total and any(going := self._going(phase, progress)):
                     if phase.is_training is not None:
                         phase.is_training.assign(going)
-                    keep_rate = self._run_episode(phase, outcome, feed)
+                    with self._stage("steps"):
+                        keep_rate = self._run_episode(phase, outcome, feed)
                     played = outcome.steps // schedule.episode_length
                     is_due = played % schedule.validate_every == 0 or outcome.steps >= total
                     if phase.validates and is_due:
-                        self._validate(phase, progress, weights, keep_rate)
+                        with self._stage("validation"):
+                            self._validate(phase, progress, weights, keep_rate)
                         bar.set_postfix_str(f"{title} {outcome.best.score:.4f}", refresh=False)
                     bar.update(schedule.episode_length)
                     if time.monotonic() > self._next_save:
@@ -212,7 +215,7 @@ class Trainer:
         schedule, started, batches = phase.schedule, time.perf_counter(), next(feed)
         key = phase.episode, (batches.source.label.shape, batches.target.label.shape)
         if key not in self._episodes:
-            with in_bfloat16(self.method.layers):
+            with self._stage("tracing"), in_bfloat16(self.method.layers):
                 self._episodes = {key: self.distribution.compile(phase.episode, batches)}
             started = time.perf_counter()  # tracing is start-up, not training
         logs: dict = self._episodes[key](batches)
@@ -290,7 +293,8 @@ class Trainer:
             outcomes = [asdict(outcome) for outcome in self.outcomes]
             progress = {"outcomes": outcomes, "finished": finished, "diverged": self.diverged}
             groups["method"] = self._arrays(self.method.state)
-            checkpoints.save(self.checkpoint, progress, groups)
+            with self._stage("checkpoints"):
+                checkpoints.save(self.checkpoint, progress, groups)
         now = time.monotonic()
         self._next_save = now + max(CHECKPOINT_SECONDS, (now - started) / SAVING_SHARE)
 

@@ -10,11 +10,16 @@ import tensorflow as tf
 from tensorboard.plugins.hparams.summary_v2 import hparams
 from tqdm import tqdm
 
+from mgtl_tf.training.stopwatch import Stopwatch
+
 
 class Summaries:
     """Each phase is a TensorBoard run of its own, with the same tags, so that they share charts."""
 
-    def __init__(self, folder: Path | None, quiet: bool = False) -> None:
+    def __init__(
+        self, folder: Path | None, quiet: bool = False, stopwatch: Stopwatch | None = None
+    ) -> None:
+        self.stopwatch = stopwatch or Stopwatch()
         self.folder, self.quiet, self.prefix = folder, quiet, ""
         self._writers: dict[str, tf.summary.SummaryWriter] = {}
 

@@ -44,15 +44,24 @@ def test_a_users_own_file_is_never_touched(entry):
 @pytest.mark.parametrize(
     "arguments",
     [
-        {"run_dir": "gs://bucket/run"},
-        {"params": ["Settings.run_dir='s3://b/run'"]},
-        {"source": "gs://bucket/a.csv"},
+        {"run_dir": "ftp://127.0.0.1/run"},
+        {"params": ["Settings.run_dir='https://127.0.0.1/run'"]},
+        {"source": "s3://key:secret@127.0.0.1/a.csv"},
     ],
 )
-def test_a_url_is_never_a_local_path(arguments):
-    with pytest.raises(UserError, match="is a URL"):
+def test_a_url_that_cannot_be_used_is_never_a_local_path(arguments):
+    with pytest.raises(UserError, match="URL") as caught:
         quickly(**TABLES | arguments)
+    assert "secret" not in str(caught.value)
     assert list(Path().iterdir()) == []
+
+
+def test_what_a_killed_run_left_in_its_scratch_folder_goes():
+    Path("run/.scratch").mkdir(parents=True)
+    Path("run/.scratch/drawn").write_text("rows")
+    Path("run/identity.json").write_text('{"data": {}}')
+    with folder.RunFolder("run").claim(list):
+        assert not Path("run/.scratch").exists()
 
 
 def test_metrics_and_export_belong_together_and_training_data_is_no_output():

@@ -17,7 +17,7 @@ from mgtl_tf.resolve import resolve
 from mgtl_tf.runs import migrations
 from mgtl_tf.runs.fingerprints import fingerprints
 from mgtl_tf.runs.folder import RunFolder
-from mgtl_tf.runs.train import folder_of
+from mgtl_tf.runs.home import Home
 from mgtl_tf.runs.warm_start import EarlierRun
 from mgtl_tf.training import checkpoints
 from tests.helpers import QUICK, QUICK_ENSEMBLE, build, flat, shop_rows
@@ -106,7 +106,7 @@ def test_an_unfinished_run_is_found_under_its_old_default_name_and_another_is_re
     old = Path("unfinished").rename("runs/rec-mgtl-0a1b2c")
     config = resolve(["gin/rec.gin"], QUICK, source="source.csv", target="target.csv")
     data = fingerprints(config.settings.task, config.open_inputs())
-    assert folder_of(config, "rec-mgtl", data).path == old
+    assert Home(config, "rec-mgtl", data).folder.path == old
     for binding in ("Game.threshold=0.4", "Recipe.weight_decay=0.1", "target/Csv.delimiter=','"):
         with pytest.raises(UserError, match=binding.partition("=")[0].removeprefix("target/")):
             mgtl_tf.train("source.csv", "target.csv", gin_params=[*QUICK, binding], run_dir=old)

@@ -126,7 +126,7 @@ def test_a_failed_output_leaves_the_old_one(shop):
     with pytest.raises(UserError, match="also an input"):
         shop.predict("a.parquet", "a.parquet")
     with pytest.raises(UserError, match="is a URL"):
-        shop.predict("a.parquet", "s3://bucket/out.csv")
+        shop.predict("a.parquet", "ftp://127.0.0.1/out.csv")
     assert sorted(path.name for path in Path().iterdir()) == ["a.parquet", "b.parquet", "out.csv"]
     assert Path("out.csv").read_text() == "old"
 

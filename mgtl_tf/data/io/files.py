@@ -21,6 +21,7 @@ from mgtl_tf.data.io.streams import DataFile
 from mgtl_tf.data.io.tables import CHUNK_BYTES, CHUNK_ROWS, UNTYPED, Chunk, Table, key
 from mgtl_tf.data.io.tfrecord import TfRecordReader, is_tfrecord
 from mgtl_tf.errors import UserError
+from mgtl_tf.paths import forget_listings
 
 Format = Literal["parquet", "feather", "delimited", "json", "excel", "tfrecord"]
 Part = tuple[DataFile, pa.Table]
@@ -73,6 +74,7 @@ class Files(Table):
         named = ((str(file), self._complete(file, table)) for file, table in parts)
         for origin, table in _merged(named) if len(files) > MANY_FILES else named:
             yield Chunk(origin, table)
+        forget_listings(files[0].path)
         if changed := [file for file in self.files if _stamp(file) != self._stamps[file.path]]:
             raise UserError(f"{changed[0]} changed while it was being read. Run the command again.")
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from mgtl_tf.data.io.streams import DataFile
 from mgtl_tf.errors import UserError
-from mgtl_tf.paths import local_path
+from mgtl_tf.paths import as_path, is_url
 
 Partition = Mapping[str, str | None]
 # Spark and Hadoop keep their bookkeeping under names that start with . or _, as does macOS.
@@ -27,7 +27,7 @@ HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 def find(pattern: str) -> list[DataFile]:
     """The data files of a file name, a glob or a folder, in name order."""
-    path = local_path(pattern)
+    path = as_path(pattern)
     files = [DataFile(path)] if path.is_file() else list(_search(path))
     if not (files := [member for file in files for member in _members(file)]):
         raise UserError(f"No data file at {pattern}.")
@@ -37,17 +37,25 @@ def find(pattern: str) -> list[DataFile]:
 def _search(path: Path) -> Iterator[DataFile]:
     root, matches = path, [path]
     if not path.exists():
-        root = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), path.parts))
-        matches = list(map(Path, sorted(glob.glob(str(path), recursive=True))))
+        root = next((one for one in path.parents if not glob.has_magic(str(one))), path)
+        if is_url(path):
+            matches = sorted(root.glob(str(path.relative_to(root))))
+        else:
+            matches = list(map(Path, sorted(glob.glob(str(path), recursive=True))))
     inside = (sorted(match.rglob("*")) if match.is_dir() else [match] for match in matches)
 
     @functools.cache
     def listed_for(folder: Path) -> dict[Path, Partition] | None:
-        listed = _listed_files(folder)
-        return listed_for(folder.parent) if listed is None and folder.parents else listed
+        try:
+            listed = _listed_files(folder)
+        except PermissionError:
+            if folder.is_relative_to(root.absolute()):
+                raise
+            return None  # a bucket's reader may be allowed one prefix alone
+        return listed_for(folder.parent) if listed is None and folder.parent != folder else listed
 
-    for file in dict.fromkeys(filter(Path.is_file, itertools.chain.from_iterable(inside))):
-        if _is_data(relative := file.relative_to(root)):
+    for file in dict.fromkeys(itertools.chain.from_iterable(inside)):
+        if file.is_file() and _is_data(relative := file.relative_to(root)):
             partition, whole = _partition(relative), file.absolute()
             if (listed := listed_for(whole.parent)) is None:
                 yield DataFile(file, partition=partition)
@@ -69,7 +77,7 @@ def _members(file: DataFile) -> list[DataFile]:
     if file.path.suffix.lower() != ".zip":
         return [file]
     try:
-        with zipfile.ZipFile(file.path) as archive:
+        with file.path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
             names = sorted(one.filename for one in archive.infolist() if not one.is_dir())
     except zipfile.BadZipFile as error:
         raise file.damaged(error) from None
@@ -104,7 +112,7 @@ def _delta_files(folder: Path) -> dict[Path, Partition]:
     except ImportError:
         raise UserError(f"{folder} is a Delta table. To read it: pip install deltalake") from None
     try:
-        table = DeltaTable(folder)
+        table = DeltaTable(str(folder))
         table.to_pyarrow_dataset()  # refuses deletion vectors and renamed columns
         paths = table.get_add_actions().column("path").to_pylist()
     except DeltaError as error:
@@ -113,7 +121,7 @@ def _delta_files(folder: Path) -> dict[Path, Partition]:
     # A column that was added later is missing in the older files.
     columns: Partition = dict.fromkeys(field.name for field in table.schema().fields)
     relative = (PurePath(unquote(path)) for path in paths)
-    return {folder / path: {**columns, **_partition(path)} for path in relative}
+    return {folder / path.as_posix(): {**columns, **_partition(path)} for path in relative}
 
 
 def _streamed_files(folder: Path) -> dict[Path, Partition]:

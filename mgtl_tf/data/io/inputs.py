@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any
 
+from upath import UPath
+
 from mgtl_tf.data.io.delimited import Csv
 from mgtl_tf.data.io.files import Files
 from mgtl_tf.data.io.frames import Frame
 from mgtl_tf.data.io.sql import Filtered
 from mgtl_tf.data.io.tables import Table
 from mgtl_tf.errors import UserError
+from mgtl_tf.paths import is_url
 from mgtl_tf.workers import Workers
 
 ROLES = ("source", "target", "validation", "test")
@@ -28,8 +31,8 @@ class Reading:
         given = given() if callable(given) else given
         if isinstance(given, Table):
             return given
-        if isinstance(given, str | PathLike):
-            return self.files(fspath(given))
+        if isinstance(given, str | PathLike | UPath):
+            return self.files(str(given) if is_url(given) else fspath(given))  # type: ignore[arg-type]
         table = Frame(given, f"the {role} DataFrame")
         table.decimal_comma = self.csv.decimal_comma
         return table

@@ -19,6 +19,7 @@ import xopen
 
 from mgtl_tf.data.io.tables import MAX_ROW_BYTES, row_too_long
 from mgtl_tf.errors import UserError
+from mgtl_tf.paths import is_url
 
 BLOCK_BYTES = 4 << 20
 # What has to be unpacked whole may grow to the larger of these.
@@ -57,6 +58,8 @@ class DataFile:
         try:
             with ExitStack() as opened:
                 stream: Any = opened.enter_context(self.path.open("rb"))
+                if is_url(self.path):
+                    stream = io.BufferedReader(stream)  # which can peek
                 if self.member:
                     stream = opened.enter_context(_open_member(stream, self.member))
                 if _is_zlib(stream.peek(64)[:64]):  # which TFRecords use, and xopen does not know
@@ -68,7 +71,8 @@ class DataFile:
 
     @contextmanager
     def open_seekable(self) -> Iterator[Any]:
-        """For formats that are read from their end. If compressed, they go through the disk."""
+        """For formats that are read from their end. If compressed or remote, they go through the
+        disk."""
         with self.open() as stream:
             if isinstance(getattr(stream, "raw", None), io.FileIO):
                 yield stream
