@@ -21,8 +21,9 @@ _seeding = threading.RLock()
 def tune_process() -> None:
     """Sets this whole process up for speed, as the command line does for its own.
 
-    Call it before TensorFlow is imported. It turns oneDNN on, makes glibc keep freed memory, and
-    silences TensorFlow's log unless TF_CPP_MIN_LOG_LEVEL is set.
+    Call it before TensorFlow is imported. It turns oneDNN on, makes glibc keep freed memory, lets
+    a GPU's memory grow as needed, and silences TensorFlow's log unless TF_CPP_MIN_LOG_LEVEL is
+    set.
     """
     import absl.logging
 
@@ -30,6 +31,7 @@ def tune_process() -> None:
     # TensorFlow leaves oneDNN off without AVX-512, yet it doubles batched products on AVX2 too.
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     _keep_freed_memory()
     with _no_native_stderr() if is_quiet else contextlib.nullcontext():

@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from mgtl_tf.models.bert import Bert
+from mgtl_tf.models.dam import by_side
 from mgtl_tf.models.transfer import Heads, TransferModel
 
 SCORED_AT_ONCE = 32  # rows of like length, which bounds attention's memory and its padding
@@ -54,7 +55,7 @@ class CrossEncoder(TransferModel):
 
     def joined(self, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """`Bert`'s ids and segments for [CLS] premise [SEP] hypothesis [SEP]."""
-        premise, hypothesis = tf.split(ids - 1, 2, 1)
+        premise, hypothesis = by_side(ids - 1)
         one = tf.ones_like(ids[:, :1])
         parts = [self.first * one, premise, self.separator * one, hypothesis, self.separator * one]
         pieces = tf.concat(parts, 1)

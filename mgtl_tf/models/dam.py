@@ -12,6 +12,12 @@ SIDES = ("premise", "hypothesis")
 MATCH_SIGNALS = 10
 
 
+def by_side(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each row's premise and hypothesis. `tf.split` has no GPU kernel for int32."""
+    half = (ids.shape[1] or tf.shape(ids)[1]) // 2
+    return ids[:, :half], ids[:, half:]
+
+
 class WordEmbeddings(Embeddings):
     """ids [rows, 2 × tokens], a premise and then a hypothesis, each padded with 0 → a dict.
 
@@ -26,7 +32,7 @@ class WordEmbeddings(Embeddings):
 
     def call(self, ids: tf.Tensor) -> Embedded:
         embedded: dict[str, tf.Tensor] = {}
-        for name, words in zip(SIDES, tf.split(tf.cast(ids, tf.int32), 2, 1), strict=True):
+        for name, words in zip(SIDES, by_side(tf.cast(ids, tf.int32)), strict=True):
             mask = tf.cast(words > 0, tf.float32)
             vectors = tf.gather(self.table.value, words) * mask[..., None]
             embedded |= {name: vectors, f"{name}_mask": mask, f"{name}_ids": words}

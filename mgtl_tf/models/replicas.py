@@ -38,6 +38,7 @@ def average(gradients: Sequence[Gradient], token: tf.Variable) -> list[Gradient]
     keys = _keys[replicas, replica]
     group: dict[str, Any] = {"group_size": replicas, "group_key": GROUP_KEY + replicas}
     group["ordering_token"] = [token.handle]
+    group["communication_hint"] = "nccl"  # GPUs use it only if asked, and CPUs ignore it
     own_place = np.float32(np.arange(replicas) == replica)
     parts = [
         own_place * tf.cast(tf.size(one.indices), tf.float32)

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mgtl_tf.data.store.dataset import prepare
+from mgtl_tf.data.store.dataset import Data, prepare
 from mgtl_tf.errors import UserError
-from mgtl_tf.methods.base import Setup
+from mgtl_tf.methods.base import Phase, Setup
 from mgtl_tf.runs.config import Config
 from mgtl_tf.runs.fitting import build
+from mgtl_tf.training.batches import episode_batches
+from mgtl_tf.training.placement import left_to_host
 from mgtl_tf.training.timing import time_steps
 
 CONFIGS = ("gin/rec.gin", "gin/paper/rec.gin")
@@ -34,6 +36,13 @@ def check_gpu(resolve: Callable[..., Config]) -> None:
         compare_devices(file, resolve([file], SHORT), ["CPU:0", "GPU:0"])
 
 
+def _need_gpu_kernels(file: str, phase: Phase, data: Data) -> None:
+    episode = tf.function(phase.episode, autograph=False)
+    traced = episode.get_concrete_function(episode_batches(data, phase.schedule, 0, 0))
+    if ops := sorted(left_to_host(traced)):
+        raise UserError(f"{file} has ops that would fall back to the host: {', '.join(ops)}.")
+
+
 def compare_devices(
     file: str, config: Config, devices: Sequence[str], seconds: float = 5.0
 ) -> None:
@@ -46,7 +55,10 @@ def compare_devices(
                 with tf.device(device):
                     setup = Setup(chosen.task.networks(data), data, config.recipe)
                     method: Any = build(chosen.method, setup, seed=0)
-                    timing = time_steps(method, method.game_phase(), seconds)
+                    phase = method.game_phase()
+                    if device.startswith("GPU"):
+                        _need_gpu_kernels(file, phase, data)
+                    timing = time_steps(method, phase, seconds)
             except tf.errors.OpError as error:
                 raise UserError(f"{file} fails on {device}: {error.message[-600:]}") from None
             losses = [timing.first_logs[name].mean() for name in ("loss", "discriminator_loss")]

@@ -5,7 +5,6 @@ import pytest
 import tensorflow as tf
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
-from tensorflow.python.framework import kernels
 
 from mgtl_tf import UserError
 from mgtl_tf.methods.base import Batch
@@ -221,21 +220,6 @@ def test_an_empty_selection_still_learns_from_the_target(config):
     assert fitted.trainer.diverged is None
     assert fitted.effort()["source_rows_trained"] == 0
     assert fitted.grades()["test"]["auc"] > 0.7
-
-
-@pytest.mark.parametrize("config", [PAPER, "gin/rec.gin", "gin/paper/text.gin", "gin/text.gin"])
-def test_every_op_of_an_episode_has_a_gpu_kernel(config):
-    game = build(params=[*SMALL, "Rec.width=64"], config=config)
-    episode = tf.function(game.game_phase().episode, autograph=False)
-    graph = episode.get_concrete_function(batches_of(game)).graph.as_graph_def()
-    nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
-
-    def devices(op):
-        return {kernel.device_type for kernel in kernels.get_registered_kernels_for_op(op).kernel}
-
-    ops = {node.op for node in nodes}
-    assert "ResourceApplyAdam" in ops
-    assert [op for op in sorted(ops) if not devices(op) & {"GPU", "DEFAULT"}] == []
 
 
 def test_the_published_selector_ends_up_keeping_everything():

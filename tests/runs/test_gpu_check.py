@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 import tensorflow as tf
 
@@ -27,3 +29,11 @@ def test_devices_are_timed_and_have_to_agree(monkeypatch, capsys):
     with pytest.raises(UserError, match="has the losses"):
         gpu_check.compare_devices("gin/rec.gin", config, ["CPU:0"] * 3, seconds=0.001)
     assert capsys.readouterr().out.count("rows/s") == 2
+
+
+def test_an_op_that_falls_back_to_the_host_is_named(monkeypatch):
+    monkeypatch.setattr(gpu_check, "left_to_host", lambda traced: {"Split(int32)"})
+    monkeypatch.setattr(gpu_check.tf, "device", lambda name: contextlib.nullcontext())
+    config = resolve(["gin/rec.gin"], ["Simulated.rows=1000", "Recipe.episode_length=2"])
+    with pytest.raises(UserError, match=r"fall back to the host: Split\(int32\)"):
+        gpu_check.compare_devices("gin/rec.gin", config, ["GPU:0"])

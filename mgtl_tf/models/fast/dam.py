@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from mgtl_tf.models.base import Embedded
-from mgtl_tf.models.dam import SIDES, DecomposableAttention, WordEmbeddings, attention
+from mgtl_tf.models.dam import SIDES, DecomposableAttention, WordEmbeddings, attention, by_side
 from mgtl_tf.models.fast.pooling import placed, pooled_mean, rows_or_zeros
 
 
@@ -20,7 +20,7 @@ class DistinctWords(WordEmbeddings):
         distinct, places = tf.unique(tf.gather_nd(ids, used))
         places = tf.scatter_nd(used, places + 1, tf.shape(ids, tf.int64)) - 1
         embedded = {"ids": distinct, "vectors": tf.gather(self.table.value, distinct)}
-        for name, sentence in zip(SIDES, tf.split(places, 2, 1), strict=True):
+        for name, sentence in zip(SIDES, by_side(places), strict=True):
             lengths = tf.reduce_sum(tf.cast(sentence >= 0, tf.int32), 1)
             embedded[name] = sentence[:, : tf.maximum(tf.reduce_max(lengths), 1)]
         return embedded
