@@ -15,6 +15,7 @@ from mgtl_tf.atomic import remove
 MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 PEER = Path(__file__).with_name("cross_encoder_peer.py")
 STEPS, BATCH, SCORED = 12, 32, 1024
+ROUNDS = 2  # taken in turns, and each side's best counts: other load can halve a rate
 
 
 def peer_python(args: argparse.Namespace) -> Path:
@@ -31,10 +32,13 @@ def pairs_of(args: argparse.Namespace, count: int) -> Path:
 
 def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     path = pairs_of(args, SCORED)
-    theirs = run(PEER, MODEL, path, f"--trained={STEPS * BATCH}", python=peer_python(args)).figures
-    ours = _rates(pd.read_parquet(path), args.out / "encoder")
-    for work, rate in ours.items():
-        yield {"pairs/s": work, "ours": rate, "theirs": theirs[work], "ratio": rate / theirs[work]}
+    rounds, peer = [], [PEER, MODEL, path, f"--trained={STEPS * BATCH}"]
+    for _ in range(ROUNDS):
+        theirs = run(*peer, python=peer_python(args)).figures
+        ours = _rates(pd.read_parquet(path), args.out / "encoder")
+        rounds.append(pd.DataFrame({"ours": ours, "theirs": theirs}))
+    for work, (ours, theirs) in pd.concat(rounds).groupby(level=0).max().iterrows():
+        yield {"pairs/s": work, "ours": ours, "theirs": theirs, "ratio": ours / theirs}
 
 
 def _rates(pairs: pd.DataFrame, folder: Path) -> dict[str, float]:

@@ -22,7 +22,6 @@ from mgtl_tf.methods.recipe import Schedule
 
 EPISODE_LENGTH = 4  # steps are slow, and progress and checkpoints come between episodes
 WARM_UP_SHARE = 0.1
-LENGTH_POWER = 4  # a row twice as long as the target's has a sixteenth of the odds
 
 
 def fine_tune(method: Method, fit: Fit, name: str, source: bool, keep_rate: float | None) -> None:
@@ -46,18 +45,15 @@ def fine_tune(method: Method, fit: Fit, name: str, source: bool, keep_rate: floa
 
 def drawn(method: Method, count: int, selects: bool) -> Store:
     """Up to `count` distinct source rows, in one pass. If the method `selects`, they are kept ones,
-    each drawn by the odds of its score: the top scores alone are one corner of the data. Rows that
-    are longer than the target's cost more and are less like them, so their odds are lower."""
+    each drawn by the odds of its score: the top scores alone are one corner of the data."""
     source, rng = method.data.source, np.random.default_rng(0)
     best, keys = source.sample(0), np.zeros(0)
-    usual = np.count_nonzero(method.data.validation.ids, 1).mean() + 1
     for rows in source.scan():
         own = rng.gumbel(size=len(rows.ids))
         if selects:
             scores = method.source_scores(rows)
             # Dropped rows come last, so that one remains even if all are dropped.
             own += np.where(method.keep(scores), logit(scores.clip(1e-6, 1 - 1e-6)), -1e6)
-            own -= LENGTH_POWER * np.log(np.maximum(np.count_nonzero(rows.ids, 1) / usual, 1))
         best, keys = Rows.join([best, rows]), np.r_[keys, own]
         top = np.argsort(-keys, kind="stable")[: math.ceil(count / source.workers.count)]
         best, keys = best.take(top), keys[top]

@@ -128,14 +128,6 @@ def test_the_budget_goes_to_distinct_kept_rows(model):
         assert method.keep(method.source_scores(rows)).all()
 
 
-def test_rows_that_are_longer_than_the_targets_are_drawn_less(model):
-    source, short = sentences(900, 0), sentences(500, 1).assign(premise="a")
-    source["premise"] = ["b", "a b 7 a b 7"] * 450
-    method = build(model, "random", ["RandomSelection.keep_rate=1.0"], source=source, target=short)
-    by_lot, selected = (drawn(method, 200, selects).sample(200).ids for selects in (False, True))
-    assert np.mean(selected[:, 1] == 0) > 0.7 > np.mean(by_lot[:, 1] == 0)
-
-
 def test_frozen_blocks_stay_and_bfloat16_changes_little(model, monkeypatch):
     monkeypatch.setattr(precision, "LEAST_INPUTS", 1)
     monkeypatch.setattr(precision, "LEAST_OUTPUTS", 1)
