@@ -12,7 +12,8 @@ from tests.helpers import QUICK
 LETTERS = "abeéAÉ\u0301ßİıΣσςяЯйشَकिก้한한がカ世界😀👍🏽\u200d7.,'¿—。\t\u00a0\u00ad"
 TINY = [*QUICK, "Text.max_tokens=6", "Pretrained.learning_rate=0.01", "Pretrained.budget=320"]
 TINY += ["Recipe.max_steps=80", "Game.warm_up_steps=20", "Game.discriminator_steps=0"]
-TINY += ["Pretrained.frozen=0.0"]  # its blocks are random, and have all to learn
+# Its blocks are random, and have all to learn.
+TINY += ["Pretrained.frozen=0.0", "Pretrained.fewest_steps=160"]
 WORDS = ["a", "b", "ab", "aba", "я", "7", "世", "ße"]
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "ab", "aba", "##ba", "##bab", "ße", *LETTERS]
 PIECES += [f"##{letter}" for letter in LETTERS]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mgtl_tf.data.features.drift import wasserstein
-from mgtl_tf.data.features.fields import ANONYMOUS_ROWS, Buckets, Vector
+from mgtl_tf.data.features.fields import ANONYMOUS_ROWS, Buckets, Field, Vector
 from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Outcome
@@ -54,10 +54,18 @@ def shifts(preprocessor: Preprocessor, groups: dict[str, np.ndarray]) -> list[Sh
             labels = [field.span(ids[0], ids[-1]) for ids in bins]
         else:
             bins = [[id] for id in np.argsort(-overall, kind="stable")[:BARS] if overall[id]]
-            labels = [field.describe(ids[0]) for ids in bins]
+            rows = _counts(preprocessor, index, groups["source"], once=True)
+            labels = [_label(preprocessor, field, id, rows[id]) for (id,) in bins]
         binned = {n: np.array([share[ids].sum() for ids in bins]) for n, share in shares.items()}
         found.append(Shift(field.name, labels, binned, distances))
     return sorted(found, key=lambda one: -one.distances["source"])
+
+
+def _label(preprocessor: Preprocessor, field: Field, id: int, rows: int) -> str:
+    """Of an id that so many `rows` have."""
+    if preprocessor.tokenizer and rows >= ANONYMOUS_ROWS:
+        return preprocessor.tokenizer.pieces[id]
+    return field.describe(id)
 
 
 class Value(NamedTuple):
@@ -80,9 +88,8 @@ def telling_values(preprocessor: Preprocessor, ids: np.ndarray, kept: np.ndarray
         if isinstance(field, Buckets):
             bins = {field.span(b[0], b[-1]): b for b in _even_bins(rows)}
         else:
-            bins = {
-                field.describe(id): [id] for id in np.flatnonzero(rows >= ANONYMOUS_ROWS).tolist()
-            }
+            common = np.flatnonzero(rows >= ANONYMOUS_ROWS).tolist()
+            bins = {_label(preprocessor, field, id, rows[id]): [id] for id in common}
         for label, members in bins.items():
             count = rows[members].sum()
             share = kept_rows[members].sum() / max(count, 1)

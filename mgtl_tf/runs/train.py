@@ -71,8 +71,9 @@ def train(config: Config, quiet: bool = False) -> RunFolder | None:
                     config, data, distribution, earlier, folder.checkpoints if folder else None
                 )
 
-            _run(candidates, home, Summaries(folder and folder.tensorboard, quiet, stopwatch))
-    if finished := home and home.finish():
+            curves = folder.tensorboard if folder else None
+            _run(candidates, home, Summaries(curves, quiet, stopwatch))
+    if finished := home.finish() if home else None:
         say("\n".join(console.summary(migrations.as_finished(finished))))
     return finished
 

@@ -11,6 +11,7 @@ from mgtl_tf.methods.budget import drawn
 from mgtl_tf.models import cross_encoder
 from mgtl_tf.models.fast import precision
 from mgtl_tf.models.pretrained import load_bert
+from mgtl_tf.report import evidence
 from mgtl_tf.resolve import resolve
 from mgtl_tf.runs import fitting
 from mgtl_tf.training import checkpoints, loop
@@ -126,6 +127,14 @@ def test_the_budget_goes_to_distinct_kept_rows(model):
         rows = drawn(method, budget, selects=True).sample(900)
         assert len(np.unique(rows.ids, axis=0)) == len(rows.ids) == expected
         assert method.keep(method.source_scores(rows)).all()
+
+
+def test_the_report_names_common_pieces_and_no_others(model):
+    data = build(model, "target_only", target=sentences(500, 1).assign(premise="Σ")).data
+    groups = {"source": data.example_rows.ids, "target": data.target.sample(500).ids}
+    premise, _ = evidence.shifts(data.preprocessor, groups)
+    assert premise.labels[0] == "(a rare piece)"
+    assert {"a", "ab", "世"} < set(premise.labels)
 
 
 def test_frozen_blocks_stay_and_bfloat16_changes_little(model, monkeypatch):

@@ -198,7 +198,7 @@ class Pieces(Field):
         return clean[self.column].to_tensor(PAD, shape=[None, self.slots])
 
     def describe(self, id: int) -> str:
-        return f"(piece {id})"
+        return "(a rare piece)"  # the tokenizer has the names
 
 
 @dataclass

@@ -79,7 +79,7 @@ class Source:
         return admitted
 
     def notes(self) -> Iterator[str]:
-        shares = map(Counter, self.workers.gather(self.left_out))
+        shares = map(Counter[str], self.workers.gather(self.left_out))
         for reason, rows in sum(shares, Counter[str]()).items():
             yield f"Left out {rows:,} rows of {self.table.name} {reason}."
         if (by := self.target.split_column) and not self._by:
