@@ -14,6 +14,7 @@ from tests.helpers import QUICK, clicks, prepared
 HOSTILE = "<script>$\\x{</td>"
 
 
+@pytest.mark.slow
 def test_the_page_names_the_dropped_segment_and_keeps_cells_as_text():
     def rows(count, seed, **options):
         frame = clicks(count, seed, **options).assign(secret="hush")

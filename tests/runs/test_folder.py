@@ -64,6 +64,7 @@ def test_what_a_killed_run_left_in_its_scratch_folder_goes():
         assert not Path("run/.scratch").exists()
 
 
+@pytest.mark.slow
 def test_metrics_and_export_belong_together_and_training_data_is_no_output():
     Path("log").mkdir()
     clicks(500, 0).to_csv("log/a.csv")
@@ -153,6 +154,7 @@ def test_compare_trains_again_after_a_methods_file_is_edited(monkeypatch):
     assert compare(20) == 2 * compare(10)
 
 
+@pytest.mark.slow
 def test_no_rare_value_can_be_read_from_a_run_folder():
     def rows(count, seed):
         people = np.random.default_rng(seed).integers(150, size=count)

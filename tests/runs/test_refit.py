@@ -23,7 +23,8 @@ def sales(rows, seed):
     )
 
 
-@pytest.mark.parametrize("quick", [QUICK, pytest.param(QUICK_ENSEMBLE, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("quick", [QUICK, QUICK_ENSEMBLE])
+@pytest.mark.slow
 def test_a_refit_ships_a_model_that_knows_the_last_months_and_keeps_the_honest_figures(quick):
     def train(**options):
         files = ["gin/rec.gin", "gin/methods/shared.gin"]

@@ -133,6 +133,7 @@ def test_ones_own_encoder_trains_and_exports():
     assert any(weight.shape[-1] == 7 for weight in np.load(run.path / "model/weights.npz").values())
 
 
+@pytest.mark.slow
 def test_of_two_sources_that_look_alike_the_contrary_one_is_dropped():
     clicks(2000, 0).to_parquet("good.parquet")
     clicks(2000, 2, invert=True).to_parquet("contrary.parquet")
