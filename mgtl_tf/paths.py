@@ -43,8 +43,9 @@ def as_path(given: Place) -> Path:
 
 def local_path(given: Any) -> Path:
     """Refuses a URL, which `Path` would take for a folder named `gs:`."""
-    if is_url(given):
-        raise UserError("This setting takes a local path, and not a URL. Use a local copy.")
+    if url := URL.match(str(given)):
+        name = str(given)[url.end() :]  # without any credentials
+        raise UserError(f"{name} is given as a URL, but has to be local. Use a local copy.")
     return Path(fspath(given)).expanduser()
 
 

@@ -38,12 +38,12 @@ class CrossEncoder(TransferModel):
     def features(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
         ids = tf.cast(ids, tf.int32)
         if training:
-            return self._pooled(ids, training)
+            return self._summary(ids, training)
         order = tf.argsort(tf.math.count_nonzero(ids, 1, dtype=tf.int32), stable=True)
 
         def score_next(done: tf.Tensor) -> list[tf.Tensor]:
             rows = order[tf.shape(done)[0] :][:SCORED_AT_ONCE]
-            return [tf.concat([done, self._pooled(tf.gather(ids, rows))], 0)]
+            return [tf.concat([done, self._summary(tf.gather(ids, rows))], 0)]
 
         (features,) = tf.while_loop(
             lambda done: tf.shape(done)[0] < tf.size(order),
@@ -64,5 +64,5 @@ class CrossEncoder(TransferModel):
         order = tf.argsort(is_padding, stable=True)[:, :longest]
         return tf.gather(pieces, order, batch_dims=1), order > ids.shape[1] // 2 + 1
 
-    def _pooled(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def _summary(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.bert.summary(*self.joined(ids), training)
