@@ -1,6 +1,7 @@
 """The processes of one run, and how they exchange values."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,6 +30,11 @@ class Workers:
     def is_chief(self) -> bool:
         return self.index == 0
 
+    @property
+    def own(self) -> slice:
+        """This worker's part of rows that all have."""
+        return slice(self.index, None, self.count)
+
     def gather(self, value: Any) -> list[Any]:
         """Every worker's `value`, which has to fit a message. Raises the error of any worker that
         failed instead."""
@@ -42,6 +48,10 @@ class Workers:
 
     def from_chief(self, value: Any) -> Any:
         return self.gather(value if self.is_chief else None)[0]
+
+    def counted(self, counts: Counter[str]) -> Counter[str]:
+        """The sum over workers."""
+        return sum(map(Counter[str], self.gather(counts)), Counter[str]())
 
     def total(self, counts: np.ndarray) -> np.ndarray:
         """The sum over workers of int64 vectors of one length."""

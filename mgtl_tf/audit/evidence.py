@@ -94,7 +94,7 @@ def gather(data: Data, features: Callable[[np.ndarray], np.ndarray]) -> Evidence
     else:
         cells = np.sqrt(layout.slots).sum()  # lists are seldom full
         source = data.source.sample_of_all(min(MAX_ROWS, int(MAX_CELLS / cells)))
-        parts = [source, data.target.sample(MAX_TARGET_ROWS)]
+        parts = [source, data.target.sample_of_all(MAX_TARGET_ROWS)]
     if layout.one_vocabulary or data.folds is not None:  # a refit's target has them already
         parts.append(data.validation.take(slice(MAX_TARGET_ROWS)))
     rows = Rows.join(parts)

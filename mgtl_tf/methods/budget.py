@@ -57,9 +57,7 @@ def drawn(method: Method, count: int, selects: bool) -> Store:
         best, keys = Rows.join([best, rows]), np.r_[keys, own]
         top = np.argsort(-keys, kind="stable")[: math.ceil(count / source.workers.count)]
         best, keys = best.take(top), keys[top]
-    store = source.beside("drawn", [best.take(slice(max(np.sum(keys > -1e5), 1)))])
-    store.count_all(source.workers)
-    return store
+    return source.beside("drawn", [best.take(slice(max(np.sum(keys > -1e5), 1)))])
 
 
 def _phase(

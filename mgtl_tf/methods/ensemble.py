@@ -20,6 +20,7 @@ from mgtl_tf.models.id_statistics import IdStatistics
 from mgtl_tf.models.members import Pack
 from mgtl_tf.models.optimizer import LazyAdam
 from mgtl_tf.models.transfer import Member
+from mgtl_tf.workers import ALONE, Workers
 
 SAMPLED_ROWS = 20_000
 DECAY_STEPS = 100  # in an epoch, above which `Member.weight_decay` shrinks
@@ -113,16 +114,19 @@ def _adapt(packs: list[Pack], data: Data, source: Iterable[Rows]) -> None:
     layer = next((pack.statistics for pack in packs if pack.statistics), None)
     sums_of = _summing(layer, data) if layer else lambda rows: np.zeros(1, np.float32)
 
-    def totals(parts: Iterable[Rows]) -> tuple[np.ndarray, np.ndarray]:
+    def totals(parts: Iterable[Rows], workers: Workers = ALONE) -> tuple[np.ndarray, np.ndarray]:
         counts, sums = np.zeros_like(data.id_counts), sums_of(data.validation.take(slice(0)))
         for rows in parts:
             counts += np.bincount(rows.ids.ravel(), minlength=len(counts))
             sums += sums_of(rows)
-        return counts, sums
+        return workers.total(counts), np.sum(workers.gather(sums), 0)
 
-    counts, sums = totals(source)
-    counts, sums = data.source.workers.total(counts), np.sum(data.source.workers.gather(sums), 0)
-    counts, sums = map(np.add, (counts, sums), totals(data.target.scan()), strict=True)
+    counts, sums = map(
+        np.add,
+        totals(source, data.source.workers),
+        totals(data.target.scan(), data.target.workers),
+        strict=True,
+    )
     folds = np.full(len(data.validation.ids), -1) if data.folds is None else data.folds
     held = [totals([data.validation.take(folds == fold)]) for fold in range(FOLDS)]
     is_seen = data.id_counts > 0  # the id for all unseen values must not look like a common one
@@ -136,7 +140,7 @@ def _adapt(packs: list[Pack], data: Data, source: Iterable[Rows]) -> None:
 
 def _summing(layer: IdStatistics, data: Data) -> Callable[[Rows], np.ndarray]:
     signals = data.objective.signals
-    sample = Rows.join([data.source.sample_of_all(SAMPLED_ROWS), data.target.sample(SAMPLED_ROWS)])
+    sample = Rows.join([one.sample_of_all(SAMPLED_ROWS) for one in (data.source, data.target)])
     values, weights = signals(sample), np.eye(data.domains)[sample.domain].T * sample.weight
     means = weights @ values / weights.sum(1, keepdims=True).clip(1e-12)
     centred = values - means[sample.domain]

@@ -1,7 +1,7 @@
 """All that knows of run folders in older formats.
 
-Format 3 had no ensemble. Format 2 also stored weights by their position, not their name, and a
-run's identity as gin's own text. All its labels were binary.
+Format 3 had no ensemble, and held any target in memory. Format 2 also stored weights by their
+position, not their name, and a run's identity as gin's own text. All its labels were binary.
 
 Format 1 did the same. It also had its vocabulary in plain text, kept no
 record of the rows it trained on, cut by the rows' places in the file, and knew fewer column kinds.
@@ -35,6 +35,7 @@ from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.schema.splits import TEST, TRAIN, VALIDATION, Candidates, Split
 from mgtl_tf.data.schema.strings import Strings
 from mgtl_tf.data.schema.trained import TrainedRows
+from mgtl_tf.data.store import excerpt
 from mgtl_tf.data.store.dataset import Rules
 from mgtl_tf.data.store.reader import Cleaner
 from mgtl_tf.data.store.target import Target
@@ -128,6 +129,11 @@ def result_outputs(stored: Mapping[str, np.ndarray]) -> np.ndarray:
 class _Format3(Contents):
     has_no_ensemble = True
 
+    @staticmethod
+    def rules(rules: Rules) -> Rules:
+        """The same rows have to be held out, however large the target is."""
+        return replace(rules, excerpt_rows=np.inf, validation_rows=np.inf)
+
     def changes(self, config: Config, fingerprints: dict[str, str]) -> list[str]:
         stored = self.folder.read_identity()
         before = Identity(stored["settings"] | NO_REFIT, stored["data"])
@@ -198,7 +204,7 @@ class _Format1(_Format2):
     def rules(rules: Rules) -> Rules:
         """The rows have to be cut and encoded as they were, or the weights would not fit."""
         columns, split = _FirstColumns(**vars(rules.columns)), _FirstSplit(**vars(rules.split))
-        return replace(rules, columns=columns, split=split, fits_everything=True)
+        return replace(_Format2.rules(rules), columns=columns, split=split, fits_everything=True)
 
     def scorer(self, export: Path) -> Scorer:
         return _FirstScorer(export, self)
@@ -234,7 +240,7 @@ class _Format1(_Format2):
             table = reading.table(ast.literal_eval(found[1]), "target") if found else None
             if table is None or table.fingerprint() != identity["data"].get("target"):
                 return None
-            chunks = [chunk for chunk in table.chunks() if len(chunk)]
+            chunks = excerpt.load(table).chunks
             labels = Binary.of(
                 Labels(**stored(Labels)), chunks, [Drawn(table, chunks, 0)], Columns()
             )

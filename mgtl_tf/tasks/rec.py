@@ -141,7 +141,7 @@ class Rec(Task):
 def _domain_fields(data: Data) -> list[int]:
     """The fields that alone tell a row's domain. A discriminator that sees one is always right,
     and its reward says nothing."""
-    rows = Rows.join([data.source.sample(10_000), data.target.sample(10_000)])
+    rows = Rows.join([store.sample_of_all(10_000) for store in (data.source, data.target)])
     found = separating_fields(
         data.preprocessor.layout, rows.ids, (rows.domain == TARGET).astype(np.float32)
     )

@@ -17,15 +17,15 @@ def episode_batches(
     """This worker's part of the batches from `step` on. It depends on the arguments alone."""
 
     def stacked(store: Store, size: int) -> Rows:
+        size //= store.workers.count
         shape = schedule.episode_length, size
         rows = store.read(seed, step * size, shape[0] * size)
-        return Rows(*(part.reshape(shape + part.shape[1:]) for part in rows))
+        # Every worker has the whole of a small target.
+        own = workers.own if store.workers.count == 1 else slice(None)
+        return Rows(*(part.reshape(shape + part.shape[1:])[:, own] for part in rows))
 
-    # A worker has its own share of the source, but the whole target.
-    target = stacked(data.target, schedule.target_batch)
     return Batch(
-        stacked(data.source, schedule.source_batch // workers.count),
-        Rows(*(part[:, workers.index :: workers.count] for part in target)),
+        stacked(data.source, schedule.source_batch), stacked(data.target, schedule.target_batch)
     )
 
 

@@ -4,6 +4,7 @@ import pickle
 import shutil
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ import tensorflow as tf  # noqa: E402
 
 from mgtl_tf.models import replicas  # noqa: E402
 from mgtl_tf.resolve import resolve  # noqa: E402
+from mgtl_tf.runs import contents  # noqa: E402
 from mgtl_tf.training import distribution, loop  # noqa: E402
 from tests.helpers import QUICK_ENSEMBLE  # noqa: E402
 from tests.pretrained import TINY  # noqa: E402
@@ -35,6 +37,7 @@ def note_weights(trainer, load):
     seen[task, method.name] = {
         "weights": [[copy.numpy() for copy in replica] for replica in zip(*copies, strict=True)],
         "source": (method.data.source.own_rows, len(method.data.source)),
+        "target": (method.data.target.own_rows, len(method.data.target)),
         "resumed": resumed,
     }
 
@@ -73,6 +76,9 @@ def with_batch_norm():
 
 seen["averages"] = averages()
 loop.Trainer.train, loop.Trainer._save = note_weights, copy_midway
+contents.Contents.rules = staticmethod(
+    lambda rules: rules if task == "text" else replace(rules, excerpt_rows=600)
+)
 loop.CHECKPOINT_SECONDS, loop.SAVING_SHARE = 0, np.inf
 tables = {"source": "clicks-*.parquet", "target": "clicks.csv"}
 pairs = {"source": "pairs-source.csv", "target": "pairs.csv", "word_vectors": "vectors.txt"}

@@ -94,6 +94,8 @@ def test_gradients_are_averaged_and_a_tables_stay_sparse(processes):
 def test_each_worker_reads_its_share_and_the_chief_alone_writes(workers, folder):
     assert [seen["rec", "mgtl"]["source"] for seen in workers] == [(1000, 2000)] * 2
     assert [seen["text", "mgtl"]["source"] for seen in workers] == [(501, 1001), (500, 1001)]
+    (own, whole), (other, _) = (seen["rec", "mgtl"]["target"] for seen in workers)
+    assert own + other == whole > 800 and abs(own - other) < 5
     assert workers[1]["rec"] is None
     assert not (folder / "process1").exists()
     assert len(mgtl_tf.load(folder / "process0/rec").select(clicks(10, 0))) == 10

@@ -64,8 +64,7 @@ class Copies:
 
     def surely(self, rows: Keyed) -> np.ndarray:
         """The copies that can be recognised without counting equal rows."""
-        found = _find(self._barred, rows.keys) >= 0
-        return found | (_find(self._doubles, with_labels(*rows)) >= 0)
+        return is_among(self._barred, rows.keys) | is_among(self._doubles, with_labels(*rows))
 
     def take(self, rows: Keyed) -> np.ndarray:
         """All copies among the table's next rows."""
@@ -91,6 +90,11 @@ def expected_by_chance(held_out: Keyed, training: Keyed) -> bool:
     found = _count(patterns[counts == 1], training.keys).sum()
     is_chance = conflicts >= max(3, np.sum(counts > 1) / 100)
     return bool(is_chance and found <= 1.2 * expected + 3 * expected**0.5)
+
+
+def is_among(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """`np.isin`, for `known` values that are sorted already."""
+    return _find(known, keys) >= 0
 
 
 def _is_labelled(rows: Keyed) -> bool:

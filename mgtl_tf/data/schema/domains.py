@@ -1,7 +1,7 @@
 """One log with a domain column, as a target and a source."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -50,7 +50,7 @@ def target_rows(table: Table, domain: str, target_domain: str) -> Table:
     return _Part(table, domain_column(domain), target_domain, is_target=True, may_lack_column=True)
 
 
-def without_empty_columns(target: list[Chunk], label: str) -> list[Chunk]:
+def without_empty_columns(target: Sequence[Chunk], label: str) -> list[Chunk]:
     """In one log, a column that only the source has is empty in the target's rows."""
     filled = {name for chunk in target for name in chunk.names.values() if _is_filled(chunk, name)}
 

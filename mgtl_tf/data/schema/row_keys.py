@@ -37,6 +37,10 @@ def cell_keys(clean: Any) -> tf.Tensor:
     return tf.where(missing, tf.zeros_like(keys), keys)
 
 
+def joined(parts: Sequence[CellKeys]) -> CellKeys:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def mixed(keys: np.ndarray, salt: Any = 0) -> np.ndarray:
     """SplitMix64's last step: keys that differ in any bit give unrelated ones."""
     keys = keys.astype(np.uint64) + np.asarray(salt).astype(np.uint64) * np.uint64(
@@ -99,15 +103,17 @@ def is_constant(keys: np.ndarray) -> bool:
     return bool(np.count_nonzero(keys != commonest) <= (len(keys) > 50))
 
 
-def identifying(columns: Sequence[Column], chunks: Sequence[Chunk], keys: CellKeys) -> list[str]:
-    """The columns that tell rows apart: not constants, and not row numbers, which change."""
+def identifying(
+    columns: Sequence[Column], chunks: Sequence[Chunk], keys: CellKeys, share: float = 1.0
+) -> list[str]:
+    """The columns that tell rows apart: not constants, and not row numbers, which change. The
+    `chunks` are that `share` of their table."""
     varied = [column for column in columns if not is_constant(keys[column.name])]
-    return [c.name for c in varied if not _numbers_rows(c, chunks, keys)] or [
-        c.name for c in varied
-    ]
+    telling = [column for column in varied if not _numbers_rows(column, chunks, keys, share)]
+    return [column.name for column in telling or varied]
 
 
-def _numbers_rows(column: Column, chunks: Sequence[Chunk], keys: CellKeys) -> bool:
+def _numbers_rows(column: Column, chunks: Sequence[Chunk], keys: CellKeys, share: float) -> bool:
     own = keys[column.name]
     if column.kind not in ("category", "number") or len(np.unique(own)) < len(own) / 3:
         return False
@@ -118,4 +124,4 @@ def _numbers_rows(column: Column, chunks: Sequence[Chunk], keys: CellKeys) -> bo
     distinct = len(np.unique(values))
     if not np.isfinite(values).all() or np.any(values % 1) or distinct < 0.75 * len(values):
         return False
-    return bool(np.ptp(values) < 1.25 * distinct)
+    return bool(0.75 * distinct - 1 < np.ptp(values) * share < 1.25 * distinct)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from mgtl_tf.data.io.tables import Chunk, Table
+from mgtl_tf.errors import UserError
 
 MAX_ROWS = 400_000
 MAX_CELLS = 16_000_000
@@ -44,6 +45,15 @@ def draw(chunks: Iterable[Chunk], tables: int = 1) -> tuple[list[Chunk], int]:
         if kept > 1.25 * limit:
             (held, bar), kept = _trim(held, limit, bar), limit
     return [chunk for chunk, _ in _trim(held, limit, bar)[0]], total
+
+
+def need_unchanged(table: Table, before: int, now: int) -> None:
+    """Given how many rows two passes found."""
+    if before != now:
+        raise UserError(
+            f"{table.name} changed while it was being read: it had {before:,} rows, and then "
+            f"{now:,}. Run the command again."
+        )
 
 
 def _under(bar: float, chunk: Chunk, draws: np.ndarray) -> tuple[Chunk, np.ndarray]:

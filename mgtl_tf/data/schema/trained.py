@@ -14,7 +14,7 @@ from mgtl_tf.data.schema.row_keys import alike_by_chance, mixed, numbered
 
 BITS, PROBES = 1 << 28, 3
 VALIDATED = 1 << 40  # salts the keys of validation rows
-MAX_SOURCE_ROWS = 50_000_000  # with more, every row would seem to be known
+MAX_ROWS = 50_000_000  # with more, every row would seem to be known
 
 
 class TrainedRows:
@@ -57,6 +57,12 @@ class TrainedRows:
     def _probes(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         places = mixed(keys, np.arange(PROBES)[:, None]) % np.uint64(BITS)
         return places >> np.uint64(6), np.uint64(1) << (places & np.uint64(63))
+
+
+def is_recordable(rows: int, by_chance: np.ndarray) -> bool:
+    """For a table that streams. If many of its rows are equal `by_chance`, recording them would
+    mark future rows as trained on."""
+    return bool(by_chance.mean() < 0.1) and rows <= MAX_ROWS
 
 
 def save(path: Path, records: Sequence[TrainedRows]) -> None:

@@ -1,6 +1,6 @@
 """From a run's inputs to encoded rows: one pass to learn the schema, one to encode."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -21,12 +21,13 @@ from mgtl_tf.data.schema.labels import LabelReader, Labels
 from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.schema.splits import TEST, TRAIN, VALIDATION, Split
 from mgtl_tf.data.schema.trained import TrainedRows
+from mgtl_tf.data.store import excerpt
 from mgtl_tf.data.store.context import Context, fit_context
 from mgtl_tf.data.store.disk import Store
 from mgtl_tf.data.store.reader import Cleaner, Reader
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.data.store.source import Source
-from mgtl_tf.data.store.target import Target
+from mgtl_tf.data.store.target import Target, read_labels
 from mgtl_tf.errors import UserError
 from mgtl_tf.workers import ALONE, Workers
 
@@ -88,6 +89,8 @@ class Rules:
     # Whether columns that carry nothing, and source rows that may not train, shape the ids.
     fits_everything: bool = False
     refits: bool = False  # whether the held-out rows train too
+    excerpt_rows: float = 500_000  # of a larger target, about so many are held in memory
+    validation_rows: float = 100_000  # at most
 
 
 class Features(Protocol):
@@ -105,35 +108,37 @@ class Features(Protocol):
 def prepare(
     inputs: Inputs, task: Features, rules: Rules, folder: Path, workers: Workers = ALONE
 ) -> Data:
-    """The target is held in memory. The sources only pass through it, each worker's own share."""
+    """A target is held in memory, or an excerpt of a large one. All other rows only pass through,
+    each worker's own share."""
     if inputs.domain:  # it is no feature
         ignored = replace(rules.columns, ignore=(*rules.columns.ignore, inputs.domain))
         inputs, rules = split_by_domain(inputs), replace(rules, columns=ignored)
     labels, shares = rules.labels, inputs.shares(workers)
     tables = {TRAIN: inputs.target, VALIDATION: inputs.validation, TEST: inputs.test}
-    given = {part: (table, _load(table)) for part, table in tables.items() if table}
+    loaded = {
+        part: excerpt.load(table, rules.excerpt_rows if part == TRAIN else np.inf)
+        for part, table in tables.items()
+        if table
+    }
     if inputs.target_domain is not None:
-        given[TRAIN] = inputs.target, without_empty_columns(given[TRAIN][1], labels.column)
-    drawn = [Drawn(table, *sample.draw(chunks)) for table, chunks in given.values()]
+        trimmed = without_empty_columns(loaded[TRAIN].chunks, labels.column)
+        loaded[TRAIN] = loaded[TRAIN]._replace(chunks=trimmed)
+    drawn = [one._replace(chunks=sample.draw(one.chunks)[0]) for one in loaded.values()]
     drawn += [
         _draw(*pair, len(shares), workers) for pair in zip(inputs.sources, shares, strict=True)
     ]
     if inputs.domain:
         drawn[-1].chunks[0].column(inputs.domain, "It is named by --domain.")
-    loaded = [chunk for _, chunks in given.values() for chunk in chunks]
-    objective = rules.objective(labels, loaded, drawn, rules.columns)
+    chunks = [chunk for one in loaded.values() for chunk in one.chunks]
+    objective = rules.objective(labels, chunks, drawn, rules.columns)
     if labels.weight_column:
         drawn[0].chunks[0].column(labels.weight_column, "It is bound as Labels.weight_column.")
 
-    cleaner, split_column = Cleaner(task.columns(drawn, rules)), None
-    if by := rules.split.column:
-        drawn[0].chunks[0].column(by[0], "It is bound in Split.")
-        split_column = rules.columns.column(by[0], drawn, by[1])
-    target = Target(given, cleaner, objective, rules.split, split_column, rules.refits)
-    target.hold_out(rules.columns.ignored(drawn), rules.trained)
-    pairs = zip(drawn[len(given) :], shares, strict=True)
+    cleaner, own = Cleaner(task.columns(drawn, rules)), drawn[len(loaded) :]
+    target = _target(loaded, drawn, cleaner, objective, rules)
+    pairs = zip(own, shares, strict=True)
     sources = [Source(one, share, target, workers) for one, share in pairs]
-    preprocessor, own = _fit_preprocessor(task, target, sources, rules), drawn[len(given) :]
+    preprocessor = _fit_preprocessor(task, target, sources, rules)
     source_only = _source_only(cleaner.columns, own, rules)
     context = fit_context(inputs, own, source_only, preprocessor, rules.columns, rules.vocabulary)
     reader = Reader(cleaner, preprocessor, context, objective)
@@ -141,7 +146,8 @@ def prepare(
     data = replace(data, source_only=source_only, held_out=target.held_out_places())
     if not rules.refits:
         data.folds = target.folds()
-        rows = chain(data.target.scan(), [data.validation.in_folds(data.folds)])
+        validation = data.validation.in_folds(data.folds).take(data.target.workers.own)
+        rows = chain(data.target.scan(), [validation])
         data.with_validation = data.target.beside("validation", rows)
     return data
 
@@ -155,10 +161,28 @@ def _source_only(features: Sequence[Column], sources: Sequence[Drawn], rules: Ru
     return [name for key, name in names.items() if key not in known]
 
 
-def _load(table: Table) -> list[Chunk]:
-    if not (chunks := [chunk for chunk in table.chunks() if len(chunk)]):
-        raise UserError(f"{table.name} has no rows.")
-    return chunks
+def _target(
+    loaded: Mapping[int, Drawn],
+    drawn: Sequence[Drawn],
+    cleaner: Cleaner,
+    objective: LabelReader,
+    rules: Rules,
+) -> Target:
+    """From the user's files, by the part that they are for."""
+    split, column, taken = rules.split, None, None
+    if by := split.column:
+        drawn[0].chunks[0].column(by[0], "It is bound in Split.")
+        column = rules.columns.column(by[0], drawn, by[1])
+    given = {part: (one.table, one.chunks) for part, one in loaded.items()}
+    if (own := loaded[TRAIN]).rows > rules.excerpt_rows:
+        labels_of = partial(read_labels, objective, cleaner, own.table)
+        group = column if split.group_column else None
+        taken = excerpt.take(own, rules.excerpt_rows, cleaner, labels_of, group)
+        given[TRAIN] = own.table, taken.chunks
+    target = Target(given, cleaner, objective, split, column, rules.refits, taken)
+    target.hold_out(rules.columns.ignored(drawn), rules.trained)
+    target.bound_validation(rules.validation_rows)
+    return target
 
 
 def _draw(source: Table, share: Table, sources: int, workers: Workers) -> Drawn:
@@ -178,7 +202,7 @@ def _fit_preprocessor(
     table, chunks = target.chunks(TRAIN)
     if not chunks:
         raise UserError(f"No row of {table.name} is left to train on. {' '.join(target.notes)}")
-    parts, rows = [], 0
+    parts, rows = [], target.rest_rows
     for origin, own in target.training():
         chunks, count = sample.draw(own)
         parts += [(target.cleaner(origin, one)[0], np.ones(len(one), bool)) for one in chunks]
@@ -227,9 +251,11 @@ def _encode(
         for domain in np.unique(rows.domain):
             totals[domain] += objective.totals(rows.label, rows.weight * (rows.domain == domain))
 
-    for table, chunks in target.training():
-        for _, rows in reader.read(table, chunks, "target"):
-            add(own, rows)
+    sharing = workers if target.excerpt else ALONE
+    for rows in _training_rows(reader, target, trained[-1], sharing):
+        add(own, rows)
+    own.count_all(sharing)
+    totals[:1] = np.sum(sharing.gather(totals[:1]), 0)
     examples: list[tuple[Chunk, Rows]] = []
     stride = -(-sum(len(chunk) for one in sources for chunk in one.drawn.chunks) // EXAMPLE_ROWS)
     for domain, source in enumerate(sources, 1):
@@ -272,8 +298,30 @@ def _encode(
         examples=examples,
         target_only=sorted({name for one in sources for name in one.lacking if name in used}),
         trained=trained,
-        notes=[*reader.notes(workers), *target.notes],
+        notes=[*reader.notes(workers, sharing), *target.notes],
     )
+
+
+def _training_rows(
+    reader: Reader, target: Target, record: TrainedRows, workers: Workers
+) -> Iterator[Rows]:
+    """This worker's share of the target's."""
+    for table, chunks in target.training():
+        own = (chunk.take(np.arange(len(chunk))[workers.own]) for chunk in chunks)
+        for _, rows in reader.read(table, own if workers.count > 1 else chunks, "target"):
+            yield rows
+    if target.excerpt:
+        rest, gate = target.excerpt.rest, partial(target.admit, record)
+        share = rest.share(workers.index, workers.count)
+        yield from (
+            rows for _, rows in reader.read(rest.table, share.chunks(), "target", gate=gate)
+        )
+        for reason, count in workers.counted(target.left_out).items():
+            target.notes.append(f"Left out {count:,} more target rows {reason}.")
+        target.notes.append(
+            f"The target is large, so {len(target.excerpt.numbers):,} of its rows stand for it "
+            "when rows are held out."
+        )
 
 
 def _held_out(reader: Reader, target: Target, part: int, role: str) -> tuple[list[Chunk], Rows]:

@@ -51,12 +51,13 @@ class Store:
         self.weight += float(rows.weight.sum(dtype=np.float64))
 
     def beside(self, name: str, parts: Iterable[Rows]) -> Store:
-        """A store of other rows of the same kind."""
+        """A store of other rows of the same kind, which the same workers share."""
         store = Store(
             self.path.with_name(name), self.slots, len(self.id_counts), self.context_fields
         )
         for rows in parts:
             store.append(rows)
+        store.count_all(self.workers)
         return store
 
     def scan(self) -> Iterator[Rows]:

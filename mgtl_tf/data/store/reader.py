@@ -13,7 +13,7 @@ from mgtl_tf.data.io.tables import Chunk, Table
 from mgtl_tf.data.schema.column import Column, Raw
 from mgtl_tf.data.schema.conventions import Conventions
 from mgtl_tf.data.schema.labels import DROPPED, LabelReader
-from mgtl_tf.data.schema.row_keys import CellKeys, cell_keys
+from mgtl_tf.data.schema.row_keys import CellKeys, cell_keys, joined
 from mgtl_tf.data.store.context import Context
 from mgtl_tf.data.store.rows import TARGET, Rows
 from mgtl_tf.threads import map_ahead
@@ -38,6 +38,9 @@ class Cleaner:
         clean, keys = self._clean(self.conventions(table).read(chunk, optional))
         return clean, {name: values.numpy() for name, values in keys.items()}
 
+    def keys(self, table: Table, chunks: Iterable[Chunk], optional: Sequence[str] = ()) -> CellKeys:
+        return joined([self(table, chunk, optional)[1] for chunk in chunks])
+
     def conventions(self, table: Table) -> Conventions:
         return self._conventions.setdefault(table, Conventions(table, self.columns))
 
@@ -50,9 +53,15 @@ class Cleaner:
 class _Tally:
     dropped: Counter[str] = field(default_factory=Counter)  # by label
     cut: Counter[str] = field(default_factory=Counter)  # by column
+    unlabelled: int = 0
 
     def __add__(self, other: _Tally) -> _Tally:
-        return _Tally(self.dropped + other.dropped, self.cut + other.cut)
+        unlabelled = self.unlabelled + other.unlabelled
+        return _Tally(self.dropped + other.dropped, self.cut + other.cut, unlabelled)
+
+    def of_all(self, workers: Workers) -> _Tally:
+        unlabelled = sum(workers.gather(self.unlabelled))
+        return _Tally(workers.counted(self.dropped), workers.counted(self.cut), unlabelled)
 
 
 def dropped_note(dropped: Counter[str], role: str) -> str:
@@ -69,7 +78,6 @@ class Reader:
         self.cleaner, self.preprocessor, self.objective = cleaner, preprocessor, objective
         self.context = context
         self.tallies: dict[str | None, _Tally] = defaultdict(_Tally)
-        self.unlabelled = 0
         specs = {column.name: column.clean_spec for column in preprocessor.columns}
         self._encode = tf.function(preprocessor.encode, input_signature=[specs], autograph=False)
 
@@ -97,7 +105,7 @@ class Reader:
 
         for chunk, label, keys, context, ids, cut in map_ahead(encode, map(labelled, chunks)):
             self.tallies[role].cut.update({name: int(count) for name, count in cut.items()})
-            self.unlabelled += int(np.isnan(label).sum())
+            self.tallies[role].unlabelled += int(np.isnan(label).sum())
             weight = self.objective.labels.weights(chunk) * ~np.isnan(label)
             domains = np.full(len(chunk), domain, np.int32)
             if domain != TARGET and self.context.domains is not None:
@@ -107,14 +115,15 @@ class Reader:
                 chunk, rows = chunk.where(passes), rows.take(passes)
             yield chunk, rows
 
-    def notes(self, workers: Workers) -> Iterator[str]:
+    def notes(self, source: Workers, target: Workers) -> Iterator[str]:
+        """Given those who shared the reading of each."""
         tallies = {role: tally for role, tally in self.tallies.items() if role}
-        shares = workers.gather([tallies["source"].dropped, tallies["source"].cut])
-        tallies["source"] = sum((_Tally(*map(Counter, one)) for one in shares), _Tally())
+        for role, workers in (("source", source), ("target", target)):
+            tallies[role] = self.tallies[role].of_all(workers)
         for role, tally in tallies.items():
             if tally.dropped:
                 yield dropped_note(tally.dropped, role)
-        if self.unlabelled:
-            yield f"{self.unlabelled:,} target rows have no label; only their features are used."
+        if unlabelled := tallies["target"].unlabelled:
+            yield f"{unlabelled:,} target rows have no label; only their features are used."
         cut = sum(tallies.values(), _Tally()).cut
         yield from (cut_note(c, cut[c.name]) for c in self.preprocessor.columns if cut[c.name])

@@ -9,9 +9,8 @@ from mgtl_tf.data.features.fields import Clean
 from mgtl_tf.data.io.tables import Chunk, Table
 from mgtl_tf.data.schema.copies import Copies, Keyed
 from mgtl_tf.data.schema.row_keys import CellKeys, row_keys
-from mgtl_tf.data.schema.sample import Drawn
-from mgtl_tf.data.schema.trained import MAX_SOURCE_ROWS, TrainedRows
-from mgtl_tf.data.store.reader import Cleaner
+from mgtl_tf.data.schema.sample import Drawn, need_unchanged
+from mgtl_tf.data.schema.trained import TrainedRows, is_recordable
 from mgtl_tf.data.store.target import Target
 from mgtl_tf.errors import UserError
 from mgtl_tf.workers import Workers
@@ -31,7 +30,7 @@ class Source:
                 f"The source {self.table.name} shares no feature column with the target."
             )
         by = target.split_column
-        self._by = Cleaner([by]) if by and any(by.name in chunk for chunk in drawn.chunks) else None
+        self._has_split_column = by and any(by.name in chunk for chunk in drawn.chunks)
         self._sample = [target.cleaner(self.table, chunk, self.lacking) for chunk in drawn.chunks]
         self._names = self._shared_names()
         keyed = [
@@ -58,11 +57,7 @@ class Source:
         for chunk in self.share.chunks():
             rows += len(chunk)
             yield chunk
-        if (rows := sum(self.workers.gather(rows))) != self.drawn.rows:
-            raise UserError(
-                f"The source {self.table.name} changed while it was being read: it had "
-                f"{self.drawn.rows:,} rows, and then {rows:,}. Run the command again."
-            )
+        need_unchanged(self.table, self.drawn.rows, sum(self.workers.gather(rows)))
 
     def admit(
         self, record: TrainedRows, chunk: Chunk, keys: CellKeys, labels: np.ndarray
@@ -73,16 +68,14 @@ class Source:
         self.left_out[COPIES] += int(copies.sum())
         self.left_out[self.target.split.reason] += int(np.sum(barred & ~copies))
         admitted = ~(copies | barred)
-        # If many rows are equal by chance, recording them would mark future rows as trained on.
-        if self.copies.by_chance.mean() < 0.1 and self.drawn.rows <= MAX_SOURCE_ROWS:
+        if is_recordable(self.drawn.rows, self.copies.by_chance):
             record.add(row_keys(keys, self.target.identifying)[admitted])
         return admitted
 
     def notes(self) -> Iterator[str]:
-        shares = map(Counter[str], self.workers.gather(self.left_out))
-        for reason, rows in sum(shares, Counter[str]()).items():
+        for reason, rows in self.workers.counted(self.left_out).items():
             yield f"Left out {rows:,} rows of {self.table.name} {reason}."
-        if (by := self.target.split_column) and not self._by:
+        if (by := self.target.split_column) and not self._has_split_column:
             yield f"{self.table.name} has no column {by.name!r}, so the cut cannot hold for it."
 
     def _shared_names(self) -> list[str]:
@@ -103,7 +96,6 @@ class Source:
             yield self._keyed(chunk, self.target.cleaner(self.table, chunk, self.lacking)[1])
 
     def _barred(self, chunk: Chunk) -> np.ndarray:
-        if self._by is None or self.target.by is None:
+        if not self._has_split_column:
             return np.zeros(len(chunk), bool)
-        (by,) = self._by(self.table, chunk)[1].values()
-        return self.target.barred(by)
+        return self.target.barred_in(self.table, chunk)

@@ -1,25 +1,34 @@
-"""The target's rows, in memory, each with its part: training, validation or test."""
+"""The target's rows in memory, each with its part: training, validation or test."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from mgtl_tf.data.io.tables import Chunk, Table
 from mgtl_tf.data.schema import row_keys
 from mgtl_tf.data.schema.column import Column
-from mgtl_tf.data.schema.copies import Copies, Keyed, expected_by_chance
+from mgtl_tf.data.schema.copies import Copies, Keyed, expected_by_chance, is_among
 from mgtl_tf.data.schema.labels import LabelReader
 from mgtl_tf.data.schema.splits import TEST, TRAIN, VALIDATION, Candidates, Split
-from mgtl_tf.data.schema.trained import TrainedRows
+from mgtl_tf.data.schema.trained import TrainedRows, is_recordable
+from mgtl_tf.data.store.excerpt import Excerpt
 from mgtl_tf.data.store.reader import Cleaner
 from mgtl_tf.data.store.rows import FOLDS
 from mgtl_tf.errors import UserError
 
 LEFT_OUT = -1
-FOLD_SALT = 1 << 41
+FOLD_SALT, SURPLUS_SALT = 1 << 41, 1 << 43
+COPIES = "that are held-out rows too"
 Loaded = Mapping[int, tuple[Table, Sequence[Chunk]]]  # the user's files, by the part they are for
+
+
+def read_labels(objective: LabelReader, cleaner: Cleaner, table: Table, chunk: Chunk) -> np.ndarray:
+    """One for each row, and none counted as dropped."""
+    arbiter = cleaner.conventions(table).possible
+    return objective.read(chunk, arbiter, Counter(), keep_unlabelled=True)
 
 
 @dataclass
@@ -32,6 +41,7 @@ class Target:
     split: Split
     split_column: Column | None
     refits: bool = False  # whether the held-out rows train too
+    excerpt: Excerpt | None = None  # if the given training rows are only that
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -42,18 +52,20 @@ class Target:
         self.parts = self.files.copy()
         self.labels = np.concatenate([self.read_labels(*pair) for pair in self._chunks])
         self.keys = self._keys(self.cleaner)
-        self.identifying = row_keys.identifying(self.cleaner.columns, chunks, self.keys)
-        self.by = None
+        self.rest_rows = self.excerpt.rest.rows if self.excerpt else 0
+        self._share = len(self.files) / (len(self.files) + self.rest_rows)
+        self.identifying = self._identifying(self.cleaner.columns, chunks, self.keys)
+        self.left_out, self.by = Counter[str](), None  # of the rest, by reason
         if self.split_column:
-            self.by = self._keys(Cleaner([self.split_column]))[self.split_column.name]
+            self._by_cleaner = Cleaner([self.split_column])
+            (self.by,) = self._keys(self._by_cleaner).values()
 
     @property
     def held_out(self) -> np.ndarray:
         return self.parts > TRAIN
 
     def read_labels(self, table: Table, chunk: Chunk) -> np.ndarray:
-        arbiter = self.cleaner.conventions(table).possible
-        return self.objective.read(chunk, arbiter, Counter(), keep_unlabelled=True)
+        return read_labels(self.objective, self.cleaner, table, chunk)
 
     def keyed(self, names: Sequence[str]) -> Keyed:
         return Keyed(row_keys.row_keys(self.keys, names), self.labels)
@@ -83,9 +95,12 @@ class Target:
         start, read = 0, Counter[tuple[Table, str]]()
         for table, chunk in self._chunks:
             parts, first = self.parts[start : start + len(chunk)], read[table, chunk.origin]
+            numbers = first + np.arange(len(chunk))
+            if self.excerpt and self.files[start] == TRAIN:
+                numbers = self.excerpt.numbers[start : start + len(chunk)]
             for part, by_file in zip((VALIDATION, TEST), places.values(), strict=True):
-                if len(found := np.flatnonzero(parts == part)):
-                    by_file.setdefault(chunk.origin, []).extend((first + found).tolist())
+                if len(found := numbers[parts == part]):
+                    by_file.setdefault(chunk.origin, []).extend(found.tolist())
             start, read[table, chunk.origin] = start + len(chunk), first + len(chunk)
         return places
 
@@ -109,7 +124,33 @@ class Target:
             barred = (self.parts == TRAIN) & self.barred(self.by)
             self._leave_out(barred, f"target rows {self.split.reason}")
         if not own.all():
-            self._leave_out(self._copies_of_given(), "target rows that are held-out rows too")
+            self._leave_out(self._copies_of_given(), f"target rows {COPIES}")
+
+    def bound_validation(self, most: float) -> None:
+        """Leaves out the validation rows past `most`, which would slow every validation."""
+        rows = np.flatnonzero(self.parts == VALIDATION)
+        if len(rows) > most and not self.refits:
+            keys = row_keys.numbered(*self.keyed(self.identifying).where(rows))
+            surplus = np.zeros(len(self.parts), bool)
+            surplus[rows[np.argsort(row_keys.mixed(keys, [SURPLUS_SALT]))[int(most) :]]] = True
+            self._leave_out(surplus, f"validation rows, as {most:,} are enough")
+
+    def admit(
+        self, record: TrainedRows, chunk: Chunk, keys: row_keys.CellKeys, _: np.ndarray
+    ) -> np.ndarray:
+        """Which rows of the rest may train. Those are added to the `record`."""
+        rows = row_keys.row_keys(keys, self.identifying)
+        copies = is_among(self._held_out_keys, rows)
+        barred = self.barred_in(self.given[TRAIN][0], chunk) & ~copies
+        self.left_out.update({COPIES: int(copies.sum()), self.split.reason: int(barred.sum())})
+        if self._is_recordable:
+            record.add(rows[~(copies | barred)])
+        return ~(copies | barred)
+
+    def barred_in(self, table: Table, chunk: Chunk) -> np.ndarray:
+        if not self.split_column:
+            return np.zeros(len(chunk), bool)
+        return self.barred(*self._by_cleaner.keys(table, [chunk]).values())
 
     def barred(self, by: np.ndarray) -> np.ndarray:
         """Which rows may not train, for their time or their group."""
@@ -130,8 +171,25 @@ class Target:
     def _keys(self, cleaner: Cleaner, own_only: bool = False) -> row_keys.CellKeys:
         """With `own_only`, a column need not be in the validation and test files."""
         optional = [column.name for column in cleaner.columns if own_only]
-        parts = [cleaner(table, chunk, optional)[1] for table, chunk in self._chunks]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return row_keys.joined([cleaner.keys(*pair, optional) for pair in self.given.values()])
+
+    def _identifying(
+        self, columns: Sequence[Column], chunks: Sequence[Chunk], keys: row_keys.CellKeys
+    ) -> list[str]:
+        return row_keys.identifying(columns, chunks, keys, self._share)
+
+    @cached_property
+    def _held_out_keys(self) -> np.ndarray:
+        """Those that only a copy would have too."""
+        rows = self.keyed(self.identifying)
+        if expected_by_chance(rows.where(self.held_out), rows.where(self.parts == TRAIN)):
+            return rows.keys[:0]
+        return np.unique(rows.keys[self.held_out & ~row_keys.alike_by_chance(*rows)])
+
+    @cached_property
+    def _is_recordable(self) -> bool:
+        by_chance = row_keys.alike_by_chance(*self.keyed(self.identifying))
+        return is_recordable(self.rest_rows, by_chance)
 
     def _cut_keys(self, ignored: Sequence[Column]) -> np.ndarray:
         """Ignored columns count, so that a run without some column has the same test rows."""
@@ -139,7 +197,7 @@ class Target:
         keys |= self._keys(Cleaner(ignored), own_only=True) if ignored else {}
         keys = {name: values[own] for name, values in keys.items()}
         columns, chunks = [*self.cleaner.columns, *ignored], self.given[TRAIN][1]
-        whole = row_keys.row_keys(keys, row_keys.identifying(columns, chunks, keys))
+        whole = row_keys.row_keys(keys, self._identifying(columns, chunks, keys))
         features, labels = self.keyed(self.identifying).keys[own], self.labels[own]
         # All copies of a row get the least key among them, so that they land in one part.
         order = np.lexsort((whole, features))
