@@ -26,7 +26,7 @@ class Learner:
             tables = (one.table for layer in layers for one in sublayers(layer, Embeddings))
             optimizer.share_second_moments(t for t in tables if t.shape[1] >= WIDE_TABLE)
         optimizer.build(self.weights)
-        self._start = [np.asarray(tf.reshape(slot, [-1])[0]) for slot in optimizer.variables]
+        self._start = [np.asarray(slot.value).flat[0] for slot in optimizer.variables]
         # Keras would sum over replicas here, by a call that cannot run inside a loop.
         for name in ("_backend_update_step", "_apply_weight_decay"):
             if getattr(type(optimizer), name) is getattr(keras.Optimizer, name):

@@ -7,7 +7,7 @@ import tensorflow as tf
 from mgtl_tf.data.features.layout import LEVELS_PER_DEVIATION, MIDDLE_LEVEL, Layout
 from mgtl_tf.models.base import Embedded, Layer
 from mgtl_tf.models.curves import Curves
-from mgtl_tf.models.fast.pooling import pooled_mean
+from mgtl_tf.models.fast.pooling import looked_up, pooled_mean
 
 NUMBER_L2 = 0.1  # a number's buckets share a curve, and need less L2 than ids do
 
@@ -92,7 +92,8 @@ class FieldEmbeddings(Embeddings):
         else:
             distinct, places, uses = tf.unique_with_counts(flat)
             vectors = self.look_up(distinct, uses, rows, training)
-        means = pooled_mean(vectors, places, cell, rows * len(fields))
+        has_lists = len(np.unique(place)) < len(place)
+        means = (pooled_mean if has_lists else looked_up)(vectors, places, cell, rows * len(fields))
         pooled = tf.reshape(means, [rows, len(fields), self.width])
         for field in layout.vectors:
             pooled += self._project(field, ids, training)[:, None] * (fields == field)[

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.models.base import Embedded, Layer
+from mgtl_tf.models.fast.dropout import ByteDropout
 from mgtl_tf.models.fast.folding import FoldedDense
 from mgtl_tf.models.layers import dense, mlp
 
@@ -52,7 +52,7 @@ class Tower(Layer):
         else:
             self.first = first_layer(layout, width, layers[0], fold)
         self.rest = mlp(layers, towers=towers)
-        self.dropout = keras.layers.Dropout(dropout)
+        self.dropout = ByteDropout(dropout)
 
     def call(self, embedded: Embedded, training: bool = False) -> tf.Tensor:
         return self.rest(self.dropout(tf.nn.relu(self.first(embedded)), training=training))

@@ -20,6 +20,7 @@ from mgtl_tf.models.outputs import Output, ProbabilityOutput
 from mgtl_tf.objectives import metrics, ranking
 from mgtl_tf.objectives.calibration import Calibration
 from mgtl_tf.objectives.categorical import LEAST_PROBABILITY, Categorical
+from mgtl_tf.objectives.functions import only, sigmoid, softplus
 from mgtl_tf.objectives.metrics import AUC, Estimate
 
 STANDARD = {
@@ -94,10 +95,10 @@ class Binary(Categorical):
         return rows.label[:, None]
 
     def expected(self, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.sigmoid(outputs)
+        return sigmoid(outputs)
 
     def row_losses(self, observed: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.squeeze(tf.nn.softplus(outputs) - observed * outputs, -1)
+        return only(softplus(outputs) - observed * outputs)
 
     def likeliest(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, 0] > 0

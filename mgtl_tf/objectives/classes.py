@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
-from scipy.special import log_softmax, softmax
 
 from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema import cells
@@ -24,6 +23,7 @@ from mgtl_tf.models.outputs import ClassesOutput, Output
 from mgtl_tf.objectives import metrics, ranking
 from mgtl_tf.objectives.calibration import Calibration
 from mgtl_tf.objectives.categorical import LEAST_PROBABILITY, Categorical
+from mgtl_tf.objectives.functions import log_softmax, softmax, total
 from mgtl_tf.objectives.metrics import ACCURACY, LOG_LOSS, Estimate
 
 MAX_CLASSES = 1000  # each is a column of the output
@@ -99,16 +99,16 @@ class Classes(Categorical):
         return tf.one_hot(tf.cast(rows.label, tf.int32), self.outputs)
 
     def expected(self, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.nn.softmax(outputs)
+        return softmax(outputs)
 
     def row_losses(self, observed: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
-        return -tf.reduce_sum(tf.nn.log_softmax(outputs) * observed, -1)
+        return -total(log_softmax(outputs) * observed)
 
     def likeliest(self, outputs: np.ndarray) -> np.ndarray:
         return outputs.argmax(1)
 
     def auc(self, rows: Rows, outputs: np.ndarray) -> Estimate:
-        scores, present = log_softmax(outputs, 1), np.unique(rows.label[rows.weight > 0])
+        scores, present = log_softmax(outputs), np.unique(rows.label[rows.weight > 0])
         value, influence = 0.0, np.zeros(len(scores))
         for number in present.astype(int):
             one = metrics.auc(rows.label == number, scores[:, number], rows.weight)
@@ -118,14 +118,14 @@ class Classes(Categorical):
     def within_groups(
         self, groups: np.ndarray, rows: Rows, outputs: np.ndarray, k: int
     ) -> dict[str, np.ndarray]:
-        scores, (sums, counts) = log_softmax(outputs, 1), np.zeros((2, groups.max() + 1))
+        scores, (sums, counts) = log_softmax(outputs), np.zeros((2, groups.max() + 1))
         for number in np.unique(rows.label).astype(int):
             aucs = ranking.group_aucs(groups, rows.label == number, scores[:, number], rows.weight)
             sums, counts = sums + np.nan_to_num(aucs), counts + np.isfinite(aucs)
         return {"auc": sums / np.where(counts, counts, np.nan)}
 
     def calibration_points(self, rows: Rows, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return softmax(outputs, 1).max(1), self.likeliest(outputs) == rows.label
+        return softmax(outputs).max(1), self.likeliest(outputs) == rows.label
 
     def output_layer(self, calibration: Calibration) -> Output:
         values = _typed(self.classes)

@@ -19,6 +19,7 @@ from mgtl_tf.models.outputs import NumberOutput, Output
 from mgtl_tf.objectives import metrics, ranking
 from mgtl_tf.objectives.base import Objective
 from mgtl_tf.objectives.calibration import Calibration
+from mgtl_tf.objectives.functions import only
 from mgtl_tf.objectives.metrics import MAE, R2, RMSE, Estimate, Metric
 
 FIX = "Mend the cell, list it in Labels.dropped, or pass --objective=classes."
@@ -95,7 +96,7 @@ class Number(Objective):
         return outputs
 
     def row_losses(self, observed: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.squeeze(tf.square(outputs - observed), -1) / 2
+        return only((outputs - observed) ** 2) / 2
 
     def loss(self, rows: Rows, outputs: tf.Tensor) -> tf.Tensor:
         """½ log MSE: the log loss of a normal distribution as wide as the errors are. So a label

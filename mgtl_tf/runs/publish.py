@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,8 +71,6 @@ class Results:
     def publish(
         self, folder: RunFolder, report: Report, metrics: dict[str, Any], stopwatch: Stopwatch
     ) -> None:
-        with stopwatch.stage("exports"):
-            self._export(folder)
         asked = self.fitted[0]
         # A cross-encoder does not validate as it trains, and the game's curves are not its own.
         has_curves = not asked.method.cross_encoder
@@ -80,8 +79,12 @@ class Results:
             for one in self.fitted
         ]
         selection = asked.example_scores, asked.method.threshold
-        with stopwatch.stage("report"):
-            report.write(folder.report, metrics, self.graded.test_outputs, models, *selection)
+        about = metrics, self.graded.test_outputs, models, *selection
+        with stopwatch.stage("report"), ThreadPoolExecutor(1) as beside:
+            written = beside.submit(report.write, folder.report, *about)
+            with stopwatch.stage("exports"):
+                self._export(folder)
+            written.result()
         write_text(folder.held_out, json.dumps(self.graded.data.held_out))
         write_json(folder.metrics, metrics | {"seconds": stopwatch.seconds()})
 

@@ -15,6 +15,7 @@ from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema.cells import as_tensor
 from mgtl_tf.serving import requests
 from mgtl_tf.serving.scoring import DESCRIPTION, Scorer, Scores
+from mgtl_tf.threads import map_ahead
 
 TOLERANCE = 1e-5
 
@@ -101,11 +102,10 @@ def _disagreeing(loaded: Scorer, rows: Chunk, expected: Scores, for_server: bool
         checks["serving_strings"] = strings, loaded.score(text)
         examples, held = requests.as_examples(columns, list(request.values()), rows)
         checks["serving_examples"] = {"examples": tf.constant(examples)}, loaded.score(held)
-    return [
-        name
-        for name, (inputs, scores) in checks.items()
-        if not _are_close(loaded.serve(inputs, name), scores)
-    ]
+    # A signature's first call is slow, and does not hold the GIL.
+    served = map_ahead(lambda name: loaded.serve(checks[name][0], name), checks, len(checks))
+    pairs = zip(checks.items(), served, strict=True)
+    return [name for (name, (_, scores)), found in pairs if not _are_close(found, scores)]
 
 
 def _are_close(found: Scores, expected: Scores) -> bool:

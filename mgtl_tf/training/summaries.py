@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 from tensorboard.plugins.hparams.summary_v2 import hparams
+from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tqdm import tqdm
 
 from mgtl_tf.training.stopwatch import Stopwatch
@@ -38,12 +40,16 @@ class Summaries:
             tf.summary.text(name, "".join(f"    {line}\n" for line in text.splitlines()))
 
     def write(self, phase: str, step: int, values: Mapping[str, np.ndarray | float]) -> None:
+        """In one op: one for each value would take longer than a short episode does."""
+        parts = (
+            histogram_pb(name, np.asarray(value)[-1])
+            if np.ndim(value) == 2
+            else scalar_pb(name, np.mean(value))
+            for name, value in values.items()
+        )
+        joined = b"".join(part.SerializeToString() for part in parts)
         with self._writer(self.prefix + phase).as_default(step):
-            for name, value in values.items():
-                if np.ndim(value) == 2:
-                    tf.summary.histogram(name, np.asarray(value)[-1])
-                else:
-                    tf.summary.scalar(name, np.mean(value))
+            tf.summary.experimental.write_raw_pb(joined)
 
     def results(self, settings: Mapping[str, str], metrics: Mapping[str, Any]) -> None:
         """The delivered model's test metrics beside the run's settings, and each candidate's."""

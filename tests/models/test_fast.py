@@ -12,9 +12,10 @@ from mgtl_tf.models.base import precompute
 from mgtl_tf.models.embeddings import FieldEmbeddings
 from mgtl_tf.models.fast import precision
 from mgtl_tf.models.fast.dam import Sentences
+from mgtl_tf.models.fast.dropout import ByteDropout
 from mgtl_tf.models.fast.folding import FoldedDense, FoldedEmbeddings, arrangement
 from mgtl_tf.models.fast.matcher import _with_neighbours
-from mgtl_tf.models.fast.pooling import pooled_mean, sum_of_fields
+from mgtl_tf.models.fast.pooling import looked_up, pooled_mean, sum_of_fields
 from mgtl_tf.models.layers import dense
 from mgtl_tf.models.tower import FieldDense
 
@@ -247,3 +248,20 @@ def test_neighbours_stop_at_a_sentences_ends():
     side = Sentences(tf.constant([[0, 0, 0], [0, -1, -1], [0, 0, -1]]))
     found = _with_neighbours(side, tf.range(1.0, 7.0)[:, None])
     assert found.numpy().T.tolist() == [[1, 2, 3, 4, 5, 6], [0, 1, 2, 0, 0, 5], [2, 3, 0, 0, 6, 0]]
+
+
+@pytest.mark.parametrize("width", [8, 64])
+def test_a_lookup_equals_a_mean_of_one(width):
+    vectors, picks = variable(4, width), (tf.constant([3, 0, 3]), tf.constant([0, 2, 3]), 5)
+    assert_same_values_and_gradients(
+        lambda: looked_up(vectors, *picks), lambda: pooled_mean(vectors, *picks), [vectors]
+    )
+
+
+def test_dropout_drops_its_share_afresh_and_keeps_the_mean():
+    layer, ones = ByteDropout(0.25, seed=0), tf.ones([3, 1001, 33])
+    first, second = (layer(ones, training=True).numpy() for _ in range(2))
+    assert np.mean(first == 0) == pytest.approx(0.25, abs=0.01)
+    assert np.mean((first == 0) & (second == 0)) == pytest.approx(0.25**2, abs=0.01)
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    assert np.array_equal(layer(ones), ones)

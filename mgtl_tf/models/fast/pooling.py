@@ -22,6 +22,14 @@ def pooled_mean(
     return sums * (1 / tf.maximum(sizes, 1))[:, None]
 
 
+def looked_up(
+    vectors: tf.Tensor, places: tf.Tensor, segments: tf.Tensor, count: tf.Tensor
+) -> tf.Tensor:
+    """`pooled_mean` where no segment has two places, which a gather does in a fifth of the time."""
+    origins = _spread(places, segments, count)
+    return _pooled(lambda rows: rows_or_zeros(rows, origins), vectors, places, segments)
+
+
 def sum_of_fields(vectors: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
     """`vectors[ids].sum(1)` for `ids` [rows, fields]."""
 
@@ -40,7 +48,7 @@ def placed(vectors: tf.Tensor, places: tf.Tensor, count: tf.Tensor) -> tf.Tensor
 
     @tf.custom_gradient
     def place(rows: tf.Tensor) -> tuple:
-        origins = tf.scatter_nd(places[:, None], tf.range(1, tf.size(places) + 1), [count]) - 1
+        origins = _spread(tf.range(tf.size(places)), places, count)
         return rows_or_zeros(rows, origins), lambda upstream: tf.gather(upstream, places)
 
     return place(vectors)
@@ -49,6 +57,11 @@ def placed(vectors: tf.Tensor, places: tf.Tensor, count: tf.Tensor) -> tf.Tensor
 def rows_or_zeros(values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
     """Zeros where the place is -1."""
     return tf.gather(tf.concat([tf.zeros([1, values.shape[-1]]), values], 0), places + 1)
+
+
+def _spread(values: tf.Tensor, places: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """[count], with each value at its place and -1 elsewhere. `scatter_nd` is far slower."""
+    return tf.math.unsorted_segment_sum(values + 1, places, count) - 1
 
 
 def _pooled(
