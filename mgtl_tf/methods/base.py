@@ -142,6 +142,7 @@ class Method(ABC):
     name: str
     needs_target_labels = True
     needs_binary_labels = False
+    reads_source = True
     only_chooses_rows = False  # if so, it gets the task's `ensemble` or `cross_encoder` to train
     threshold = 0.0  # a source row is kept if its score is above this
     bound: float | None = None  # if rows are weighted: the weight of a row whose score is 1
@@ -170,7 +171,7 @@ class Method(ABC):
         self._tracked: dict[str, Any] = {"cheap": self.model} if tuning else {}
         self.ensemble: Ensemble | None = None
         if self.only_chooses_rows and self.networks.members and (pack := self.networks.pack):
-            members = {name: pack(name) for name in self.networks.members}
+            members = {name: pack(name, self.reads_source) for name in self.networks.members}
             self.ensemble = self.track("ensemble", Ensemble(members))
 
     @abstractmethod
@@ -192,6 +193,11 @@ class Method(ABC):
 
     def keep(self, scores: Any) -> Any:
         return is_kept(scores, self.threshold)
+
+    def selected(self) -> Data:
+        """The data, with the source rows marked that the method does not keep."""
+        source = self.data.source.marking(lambda rows: self.keep(self.source_scores(rows)))
+        return replace(self.data, source=source)
 
     def track[Part](self, name: str, part: Part) -> Part:
         """Makes a layer, a Keras variable or a list of them a part of the checkpoints."""

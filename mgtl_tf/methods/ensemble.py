@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.data.store.dataset import Data
-from mgtl_tf.data.store.rows import FOLDS, Rows
+from mgtl_tf.data.store.rows import DROPPED_WEIGHT, FOLDS, Rows
 from mgtl_tf.methods.base import Batch, Logs, Method, Phase, for_each
 from mgtl_tf.methods.learner import Learner
 from mgtl_tf.models.id_statistics import IdStatistics
@@ -34,10 +34,6 @@ def ensemble_phase(
     """On the target, and on the `source`. With a `keep_rate`, on its kept rows alone."""
     assert method.ensemble
     data, members, selects = method.data, method.ensemble.members, keep_rate is not None
-    scanned = data.source.scan() if source else iter(())
-    if selects:
-        scanned = (rows.take(method.keep(method.source_scores(rows))) for rows in scanned)
-    _adapt(list(members.values()), data, scanned)
     schedule = method.recipe.schedule(data, source)
     settings = [method.networks.members[key] for key in members]
     learners = [
@@ -47,10 +43,9 @@ def ensemble_phase(
 
     is_training = tf.Variable([True] * len(members), trainable=False)
 
-    def step(member: Member, learner: Learner, turn: tuple[Batch, tf.Tensor]) -> tf.Tensor:
-        batch, kept = turn
+    def step(member: Member, learner: Learner, batch: Batch) -> tf.Tensor:
         if selects:
-            batch = batch._replace(source=batch.source.where(kept))
+            batch = batch._replace(source=batch.source.kept())
         rows = _mixed(batch, member.source_weight if source else 1)
         with tf.GradientTape() as tape:
             loss = _loss(method, learner.layers[0], rows)
@@ -58,24 +53,26 @@ def ensemble_phase(
         return loss / FOLDS
 
     def episode(batches: Batch) -> Logs:
-        kept = tf.ones_like(batches.source.label, tf.bool)
-        if selects:
-            kept = method.keep(for_each(method.source_score, batches.source))
+        kept = batches.source.weight != DROPPED_WEIGHT
         # A member that has stopped takes 0 steps: no new trace, and no update under a `tf.cond`.
         steps = tf.unstack(tf.where(is_training, kept.shape[0], 0))
         losses = [
-            for_each(partial(step, member, learner), (batches, kept), steps=own)
+            for_each(partial(step, member, learner), batches, steps=own)
             for member, learner, own in zip(settings, learners, steps, strict=True)
         ]
         return {"loss": tf.concat(losses, 0), "source_rows": tf.math.count_nonzero(kept, 1)}
+
+    def fed() -> Data:
+        own = method.selected() if selects else data
+        _adapt(list(members.values()), data, map(Rows.kept, own.source.scan() if source else ()))
+        return replace(own, target=data.with_validation or data.target)
 
     if source:
         patience = math.ceil(PATIENCE_SHARE * schedule.patience)
         schedule = replace(schedule, fewest_steps=FEWEST_STEPS, patience=patience)
     if keep_rate is not None:
         schedule = method.recipe.for_selection(schedule, keep_rate)
-    fed = replace(data, target=data.with_validation or data.target)
-    phase = Phase(name, episode, schedule, learners, validates=True, data=lambda: fed)
+    phase = Phase(name, episode, schedule, learners, validates=True, data=fed)
     return replace(phase, is_training=is_training)
 
 

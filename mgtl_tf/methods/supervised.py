@@ -72,12 +72,9 @@ def first_look(method: Method, model: TransferModel) -> Phase:
 def on_selected(method: Method, name: str, keep_rate: float) -> Phase:
     """Trains the model on the target and on the source rows that the method keeps."""
 
-    def rows(batch: Batch) -> Rows:
-        kept = method.keep(method.source_score(batch.source))
-        return Rows.join([batch.source.where(kept), batch.target])
-
-    phase = supervised(method, name, rows=rows)
-    return replace(phase, schedule=method.recipe.for_selection(phase.schedule, keep_rate))
+    phase = supervised(method, name, rows=lambda b: Rows.join([b.source.kept(), b.target]))
+    schedule = method.recipe.for_selection(phase.schedule, keep_rate)
+    return replace(phase, schedule=schedule, data=method.selected)
 
 
 class Restart:

@@ -1,6 +1,7 @@
 """An ensemble's towers, and the model that combines them."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import keras
 import numpy as np
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.models.base import Layer, Model
+from mgtl_tf.models.compact import CompactEmbeddings
 from mgtl_tf.models.embeddings import FieldEmbeddings
 from mgtl_tf.models.id_statistics import IdStatistics
 from mgtl_tf.models.packed import Crosses, by_tower
@@ -28,6 +30,7 @@ class Pack(TransferModel):
         large_vectors: whether a large category has a vector beside those statistics.
         cross_rank: if above 0, the rank of `Crosses`.
         backbones: a layer for each tower, in place of the shared layers.
+        sizes: those of `CompactEmbeddings`. Without `large_vectors` they are needed.
 
     The other arguments are `CtrTower`'s, and size one tower.
     """
@@ -50,10 +53,14 @@ class Pack(TransferModel):
         large_vectors: bool,
         cross_rank: int,
         backbones: Sequence[keras.Layer] = (),
+        sizes: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.towers, self.width, covered = towers, width, IdStatistics.covered(layout)
-        self.embeddings = FieldEmbeddings(layout, towers * width, knots, l2, id_dropout)
+        kind = (
+            partial(CompactEmbeddings, layout, sizes) if sizes else partial(FieldEmbeddings, layout)
+        )
+        self.embeddings = kind(towers * width, knots, l2, id_dropout)
         self.embeddings.table.assign(self.embeddings.table * towers**0.5)  # as in one tower
         if curves := self.embeddings.curves:
             curves.steps.assign(curves.steps * FIRST_SCALE)
@@ -67,14 +74,14 @@ class Pack(TransferModel):
             self.backbone = Tower(layout, width, shared_layers, dropout, towers=towers)
         widths = [self.backbone.width, *head_layers]
         self.heads = Heads(widths, outputs, domains, common_head, towers)
-        self._is_read = (~layout.is_large | large_vectors)[layout.field_of_slot].astype(np.int32)
+        self._has_all_vectors = large_vectors or not layout.is_large.any()
         # Each field's place among the statistics, after a first one that is all zeros.
         self._places = np.zeros(len(layout), np.int32)
         self._places[covered] = 1 + np.arange(len(covered))
 
     def features(self, ids: tf.Tensor, training: bool = False) -> tf.Tensor:
         ids = tf.cast(ids, tf.int32)
-        vectors = self.embeddings(ids * self._is_read, training=training)
+        vectors = self.embeddings(ids, training=training)
         if self.statistics:
             vectors = self._with_statistics(vectors, self.statistics(ids, training=training))
         shape = self.towers, -1, len(self._places) * self.width
@@ -83,7 +90,7 @@ class Pack(TransferModel):
 
     def _with_statistics(self, vectors: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
         width = self.width
-        used = min(found.shape[-1], (width + 1) // 2 if self._is_read.all() else width)
+        used = min(found.shape[-1], (width + 1) // 2 if self._has_all_vectors else width)
         found = tf.pad(found[..., :used], [[0, 0], [1, 0], [0, 0], [0, width - used]])
         found = tf.reshape(found, [-1, found.shape[1], self.towers * width])
         is_free = (self._places[:, None] == 0) | (np.arange(width) >= used)

@@ -158,5 +158,6 @@ class Networks:
     discriminator: Callable[[], keras.Model]  # reads what the model's embeddings give
     selector: Callable[[], RowSelector]
     members: Mapping[str, Member] = field(default_factory=dict)  # if the task has an ensemble
-    pack: Callable[[str], TransferModel] | None = None  # a member's towers, by its name
+    # A member's towers, by its name and by whether they will read the source.
+    pack: Callable[[str, bool], TransferModel] | None = None
     tuning: Tuning | None = None  # if the task delivers a cross-encoder

@@ -80,11 +80,18 @@ class Results:
         ]
         selection = asked.example_scores, asked.method.threshold
         about = metrics, self.graded.test_outputs, models, *selection
-        with stopwatch.stage("report"), ThreadPoolExecutor(1) as beside:
-            written = beside.submit(report.write, folder.report, *about)
+        # An attempt that was interrupted may have left some of these, from other weights.
+        for entry in (folder.exports / str(self.number), folder.selectors, folder.model):
+            remove(entry)
+        with stopwatch.stage("report"), ThreadPoolExecutor() as beside:
+            jobs = (
+                beside.submit(report.write, folder.report, *about),
+                beside.submit(self._store, folder),
+            )
             with stopwatch.stage("exports"):
                 self._export(folder)
-            written.result()
+            for job in jobs:
+                job.result()
         write_text(folder.held_out, json.dumps(self.graded.data.held_out))
         write_json(folder.metrics, metrics | {"seconds": stopwatch.seconds()})
 
@@ -93,14 +100,8 @@ class Results:
         return CROSS_ENCODER_SHARE if self.fitted[0].method.cross_encoder else 1
 
     def _export(self, folder: RunFolder) -> None:
-        model, method, path = (
-            self.exported,
-            self.fitted[0].method,
-            folder.exports / str(self.number),
-        )
-        # An attempt that was interrupted may have left some of these, from other weights.
-        for entry in (path, folder.selectors, folder.model):
-            remove(entry)
+        model, method = self.exported, self.fitted[0].method
+        path = folder.exports / str(self.number)
         data = model.data
         assert data.target_chunk
         checked = round(CHECKED_ROWS * self._share)
@@ -116,9 +117,12 @@ class Results:
         export(path, data.preprocessor, model.predictions, {"usual": self._usual()}, check)
         for selector in selectors:
             selector.write(folder.selectors)
+
+    def _store(self, folder: RunFolder) -> None:
+        model = self.exported
         with publishing(folder.model) as draft:
             draft.mkdir()
-            store_model(draft, data, model.predictor, model.output_layer)
+            store_model(draft, model.data, model.predictor, model.output_layer)
 
     def _usual(self) -> list[dict[str, Any]]:
         """A refit has seen every row, so how many values are new is known from before it."""

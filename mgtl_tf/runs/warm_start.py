@@ -28,6 +28,7 @@ from mgtl_tf.runs.remote import local_copy
 from mgtl_tf.training.checkpoints import Arrays
 
 FIRST_LAYER = "backbone/first/"  # of a tower: its kernel is a block per field
+TABLE, PLACES = "embeddings/table", "embeddings/places"
 CROSSES = "crosses/"  # which not every tower has
 USERS = "backbone/layer/"  # the encoder; a pack has one for each tower
 UNKNOWN_ROWS = (
@@ -65,9 +66,9 @@ class EarlierRun:
             def model() -> TransferModel:
                 return self._copy(self._nearest(""), networks.model(), setup.data)
 
-            def pack(member: str) -> TransferModel:
+            def pack(member: str, _: bool) -> TransferModel:
                 assert networks.pack
-                made = networks.pack(member)
+                made = networks.pack(member, True)  # it keeps ids that no row has now
                 return self._copy(self._nearest(member), made, setup.data, networks.model())
 
             def cross_encoder() -> TransferModel:
@@ -121,6 +122,9 @@ class EarlierRun:
         try:
             named = self.contents.named(self.weights, tower or model).items()
             stored = {k.removeprefix(f"{part}/"): v for k, v in named if k.startswith(f"{part}/")}
+            if PLACES in stored:
+                places = stored.pop(PLACES)
+                stored[TABLE] = stored[TABLE][places] * (places > 0)[:, None]
             if isinstance(model, Pack) != part.startswith("members/"):
                 stored = _packed(stored) if isinstance(model, Pack) else _first_tower(stored)
             self._assign(model, stored, data)
@@ -166,9 +170,10 @@ class EarlierRun:
             by_field = name.startswith(("embeddings/", CROSSES))  # along the first axis
             if earlier.shape[by_field:] != value.shape[by_field:]:
                 raise ValueError
-            if name == "embeddings/table":
+            if name == TABLE:
+                places = np.asarray(getattr(model.embeddings, "places", np.arange(len(value))))
                 for now, then in kept.items():
-                    value[new.ids_of(now)][: old.sizes[then]] = earlier[old.ids_of(then)]
+                    value[places[new.ids_of(now)][: old.sizes[then]]] = earlier[old.ids_of(then)]
             elif by_field:
                 value[list(kept)] = earlier[list(kept.values())]
             variable.assign(value if by_field else earlier)

@@ -39,9 +39,10 @@ class Task(ABC):
         return {}
 
 
-def adapted(model: TransferModel, data: Data) -> TransferModel:
-    """An untrained model, told what it can know of the data before training."""
-    model.adapt(counts=data.id_counts)
+def adapted(model: TransferModel, data: Data, is_learnt: np.ndarray | bool = True) -> TransferModel:
+    """An untrained model, told what it can know of the data before training, and which ids
+    it will learn."""
+    model.adapt(counts=data.id_counts * is_learnt)
     model.heads.start_from(usual_outputs(data))
     return model
 

@@ -16,6 +16,7 @@ from mgtl_tf.data.schema.column import Column
 from mgtl_tf.data.schema.sample import Drawn
 from mgtl_tf.data.store.dataset import Data, Rules
 from mgtl_tf.data.store.rows import FOLDS, TARGET, Rows
+from mgtl_tf.models.compact import compact_places
 from mgtl_tf.models.fast.folding import folding_pays
 from mgtl_tf.models.members import Pack
 from mgtl_tf.models.tables import CtrTower, Discriminator, Selector
@@ -96,8 +97,8 @@ class Rec(Task):
         fold = self.encoder is None and folding_pays(layout, self.width)
         id_dropout = data.objective.id_dropout if self.id_dropout is None else self.id_dropout
 
-        def tower(kind: type[CtrTower | Pack], **own: Any) -> TransferModel:
-            made = kind(
+        def tower[Made: CtrTower | Pack](kind: type[Made], **own: Any) -> Made:
+            return kind(
                 layout,
                 width=self.width,
                 shared_layers=self.shared_layers,
@@ -110,15 +111,18 @@ class Rec(Task):
                 id_dropout=id_dropout,
                 **own,
             )
-            return adapted(made, data)
 
         def model() -> TransferModel:
             backbone = self.encoder() if self.encoder else None
-            return tower(CtrTower, l2=self.l2, backbone=backbone, fold=fold)
+            return adapted(tower(CtrTower, l2=self.l2, backbone=backbone, fold=fold), data)
 
-        def pack(name: str) -> TransferModel:
+        def pack(name: str, reads_source: bool) -> TransferModel:
             member, signals = self.members[name], data.objective.signals(data.validation).shape[1]
-            return tower(
+            is_learnt = ((data.with_validation or data.target).id_counts > 0) | reads_source
+            is_read = ~layout.is_large | (member.ids != "statistics")
+            sizes, places = compact_places(layout, is_learnt, is_read)
+            is_compact = not np.array_equal(places, np.arange(layout.table_size))
+            made = tower(
                 Pack,
                 towers=FOLDS,
                 backbones=[self.encoder() for _ in range(FOLDS)] if self.encoder else (),
@@ -126,7 +130,11 @@ class Rec(Task):
                 signals=signals * (member.ids != "vector"),
                 large_vectors=member.ids != "statistics",
                 cross_rank=member.cross_rank,
+                sizes=sizes * is_compact,
             )
+            if is_compact:
+                made.embeddings.places.assign(places)
+            return adapted(made, data, is_learnt)
 
         def discriminator() -> Discriminator:
             return Discriminator(layout, self.width, self.discriminator_layers, hidden, fold)

@@ -1,10 +1,12 @@
 """Feeds a method's phases, validates, stops early, and can resume at any episode."""
 
+import gc
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ from mgtl_tf.models.fast.precision import in_bfloat16
 from mgtl_tf.models.members import Ensemble
 from mgtl_tf.models.state import State, learnt_state
 from mgtl_tf.training import checkpoints, members
+from mgtl_tf.training.averages import assign, averaged, blend, size_of, values_of
 from mgtl_tf.training.batches import episodes
 from mgtl_tf.training.checkpoints import Arrays, Checkpoint
 from mgtl_tf.training.distribution import Distribution
@@ -27,6 +30,8 @@ from mgtl_tf.training.validation import Validator
 CHECKPOINT_SECONDS = 5.0
 LOST_GAIN = 0.2  # of the best model's gain over a constant, which a diverged run may have lost
 SAVING_SHARE = 0.05  # of the time at most, however large the model
+SAVED_A_SECOND = 10_000_000  # weights, each with its moments and averages; until it is measured
+MANY_WEIGHTS = 10_000_000
 
 
 class Diverged(Exception):
@@ -68,7 +73,7 @@ class Trainer:
         self._episodes: dict[tuple[Episode, tuple], Callable] = {}
         self._recorded: list[Outcome] = []
         self._stored: Checkpoint | None = None
-        self._next_save = time.monotonic() + CHECKPOINT_SECONDS
+        self._saved_at, self._saving_seconds = time.monotonic(), 0.0
 
     def train(self, load: Callable[[Path], Checkpoint | None] = checkpoints.load) -> None:
         """Trains the method, or carries on from its checkpoint."""
@@ -91,7 +96,7 @@ class Trainer:
         except Diverged as error:
             self.diverged = str(error)
             self._need_a_trained_model()
-        self._episodes = {}
+        self._forget_episodes()
         self._save({}, finished=True)
 
     @property
@@ -152,15 +157,15 @@ class Trainer:
                             self._validate(phase, progress, weights, keep_rate)
                         bar.set_postfix_str(f"{title} {outcome.best.score:.4f}", refresh=False)
                     bar.update(schedule.episode_length)
-                    if time.monotonic() > self._next_save:
+                    if self._is_saving_due(weights):
                         kept = {"average": progress.average, "best": progress.best}
                         kept["members"] = progress.members
                         self._save(kept | {"optimizers": self._arrays(phase.optimizer_state)})
         except Diverged:
-            _assign(weights, progress.best)
+            assign(weights, progress.best)
             raise
         if outcome.curve and phase.stops_early:
-            _assign(weights, progress.best)
+            assign(weights, progress.best)
         best = (
             f", validation {title} {outcome.best.score:.4f}"
             if outcome.curve and not self._graded
@@ -191,13 +196,13 @@ class Trainer:
     def _restore(self, phase: Phase | None) -> dict[str, Arrays]:
         stored = self.workers.from_chief(self._stored and self._stored.arrays(self.method, phase))
         self._stored = None
-        _assign(self.method.state, stored.pop("method"))
+        assign(self.method.state, stored.pop("method"))
         return stored
 
     def _start(self, phase: Phase, weights: State) -> _Progress:
         if self._recorded:
             stored = self._restore(phase)
-            _assign(phase.optimizer_state, stored["optimizers"])
+            assign(phase.optimizer_state, stored["optimizers"])
             progress = _Progress(self._recorded.pop(), stored.get("average", {}), stored["best"])
             progress.members = stored.get("members", {})
             self.outcomes.append(progress.outcome)
@@ -205,7 +210,7 @@ class Trainer:
         self.distribution.synchronise(self.method.state.values())
         for learner in phase.learners:
             learner.reset()
-        progress = _Progress(Outcome(phase.name), best=_values(weights))
+        progress = _Progress(Outcome(phase.name), best=values_of(weights))
         self.outcomes.append(progress.outcome)
         if phase.may_keep_start:
             self._validate(phase, progress, weights, keep_rate=0.0)
@@ -215,6 +220,7 @@ class Trainer:
         schedule, started, batches = phase.schedule, time.perf_counter(), next(feed)
         key = phase.episode, (batches.source.label.shape, batches.target.label.shape)
         if key not in self._episodes:
+            self._forget_episodes()
             with self._stage("tracing"), in_bfloat16(self.method.layers):
                 self._episodes = {key: self.distribution.compile(phase.episode, batches)}
             started = time.perf_counter()  # tracing is start-up, not training
@@ -233,11 +239,17 @@ class Trainer:
         self.summaries.write(phase.name, outcome.steps, logs)
         return keep_rate
 
+    def _forget_episodes(self) -> None:
+        """Graphs and optimizers refer to each other, so only a collection frees their memory."""
+        self._episodes = {}
+        if size_of(self.method.state) > MANY_WEIGHTS:
+            gc.collect()
+
     def _validate(
         self, phase: Phase, progress: _Progress, weights: State, keep_rate: float
     ) -> None:
         """Grades the running average of the weights, and remembers it if it is the best yet."""
-        outcome, rows, current = progress.outcome, self.method.data.validation, _values(weights)
+        outcome, rows = progress.outcome, self.method.data.validation
         # The average leans on recent weights at first, when they change fastest.
         decay = min(phase.schedule.averaging, len(outcome.curve) / (len(outcome.curve) + 3))
 
@@ -247,13 +259,12 @@ class Trainer:
             return self.validator.compiled(phase.validated or self.method.predictor)(rows.ids)
 
         if decay:
-            before = progress.average
-            progress.average = {k: decay * before[k] + (1 - decay) * v for k, v in current.items()}
-            _assign(weights, progress.average)
-            outputs = score()
-            _assign(weights, current)
+            learners = compress(phase.learners, np.asarray(phase.is_training).flat)
+            moving = self._trained_by(*learners) if phase.trains_ensemble else weights
+            with averaged(moving, progress.average, decay):
+                outputs = score()
         else:
-            progress.average, outputs = current, score()
+            progress.average, outputs = values_of(weights), score()
         if not np.isfinite(outputs).all():
             raise Diverged(f"Predictions stopped being finite in {phase.name}.")
         if phase.trains_ensemble:
@@ -262,7 +273,7 @@ class Trainer:
         point = Point(outcome.steps, outcome.seconds, outcome.source_rows, *grades, keep_rate)
         outcome.curve.append(point)
         if outcome.best is point and not phase.trains_ensemble:
-            progress.best = progress.average
+            progress.best = {name: one.copy() for name, one in progress.average.items()}
         metrics = self.method.objective.loss_metric, self.method.objective.score_metric
         named = {f"validation/{one.name}": v for one, v in zip(metrics, grades, strict=True)}
         self.summaries.write(phase.name, outcome.steps, named)
@@ -280,12 +291,16 @@ class Trainer:
             if share := members.share_of_step(record, outcome, number, loss, graded):
                 record["outputs"][:, number] += share * (outputs - record["outputs"])[:, number]
                 for name in self._trained_by(phase.learners[number]):
-                    best[name] = (1 - share) * best[name] + share * average[name]
+                    blend(best, name, average[name], share)
         record["losses"] = np.vstack([record["losses"], losses])
         return record["outputs"].mean(1)
 
     def _arrays(self, variables: State) -> dict[str, tf.Variable]:
         return {name: self.distribution.first_copy(one) for name, one in variables.items()}
+
+    def _is_saving_due(self, weights: State) -> bool:
+        seconds = max(self._saving_seconds, size_of(weights) / SAVED_A_SECOND)
+        return time.monotonic() - self._saved_at > max(CHECKPOINT_SECONDS, seconds / SAVING_SHARE)
 
     def _save(self, groups: dict, finished: bool = False) -> None:
         started = time.monotonic()
@@ -295,14 +310,5 @@ class Trainer:
             groups["method"] = self._arrays(self.method.state)
             with self._stage("checkpoints"):
                 checkpoints.save(self.checkpoint, progress, groups)
-        now = time.monotonic()
-        self._next_save = now + max(CHECKPOINT_SECONDS, (now - started) / SAVING_SHARE)
-
-
-def _values(variables: State) -> Arrays:
-    return {name: variable.value.numpy() for name, variable in variables.items()}
-
-
-def _assign(variables: State, values: Mapping[str, np.ndarray]) -> None:
-    for name, variable in variables.items():
-        variable.value.assign(values[name])  # Keras's own checks take five times as long
+        self._saved_at = time.monotonic()
+        self._saving_seconds = self._saved_at - started

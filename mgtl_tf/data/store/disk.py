@@ -1,12 +1,13 @@
 """Encoded rows on disk, read back as an endless shuffled stream."""
 
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from mgtl_tf.data.store.rows import Rows
+from mgtl_tf.data.store.rows import DROPPED_WEIGHT, Rows
 from mgtl_tf.workers import ALONE, Workers
 
 WINDOW_BYTES = 16 << 20
@@ -32,9 +33,12 @@ class Store:
         self.own_rows = self._rows = 0
         self.id_counts = np.zeros(table_size, np.int64)
         self.weight = 0.0
+        self._read_by(self._records)
+
+    def _read_by(self, records: Callable[[int], np.ndarray]) -> None:
         # A read mostly carries on where the last one ended.
         self._epoch = lru_cache(1)(self._plan_epoch)
-        self._window = lru_cache(1)(self._load_window)
+        self._window = lru_cache(1)(partial(_shuffled, records))
 
     def __len__(self) -> int:
         return self._rows
@@ -60,6 +64,24 @@ class Store:
         store.count_all(self.workers)
         return store
 
+    def marking(self, keep: Callable[[Rows], np.ndarray]) -> Store:
+        """The same stream, with `DROPPED_WEIGHT` for the rows not to `keep`. It asks once for each
+        row, and remembers the answer in a bit."""
+
+        @cache
+        def dropped(window: int) -> np.ndarray:
+            return np.packbits(~keep(self._as_rows(self._records(window))))
+
+        def marked(window: int) -> np.ndarray:
+            records = self._records(window).copy()
+            rows = np.flatnonzero(np.unpackbits(dropped(window)))
+            records.view(np.float32)[rows, self.slots + 1] = DROPPED_WEIGHT
+            return records
+
+        store = copy.copy(self)
+        store._read_by(marked)
+        return store
+
     def scan(self) -> Iterator[Rows]:
         """This worker's rows once, a window at a time."""
         size = WINDOW_BYTES // (self.words * 4) + 1
@@ -82,11 +104,7 @@ class Store:
             records, shuffled = self._window(seed, epoch, int(order[turn]))
             parts.append(records.take(shuffled[place - starts[turn] :][:count], 0))
             start, count = start + len(parts[-1]), count - len(parts[-1])
-        ids, label, weight, domain, context = (
-            part.copy() for part in np.split(np.concatenate(parts), self.slots + np.arange(4), 1)
-        )
-        floats = [part[:, 0].view(np.float32) for part in (label, weight)]
-        return Rows(ids, floats[0], floats[1], domain[:, 0], context)
+        return self._as_rows(np.concatenate(parts))
 
     def sample(self, count: int) -> Rows:
         """Up to `count` distinct rows, the same for every seed."""
@@ -113,14 +131,27 @@ class Store:
         sizes = rounds * block + np.clip(rest - order * block, 0, block)
         return order, np.cumsum(sizes) - sizes
 
-    def _load_window(self, seed: int, epoch: int, window: int) -> tuple[np.ndarray, np.ndarray]:
+    def _as_rows(self, records: np.ndarray) -> Rows:
+        parts = np.split(records, self.slots + np.arange(4), 1)
+        ids, label, weight, domain, context = (part.copy() for part in parts)
+        floats = [part[:, 0].view(np.float32) for part in (label, weight)]
+        return Rows(ids, floats[0], floats[1], domain[:, 0], context)
+
+    def _records(self, window: int) -> np.ndarray:
         block = self._block_rows
         starts = range(window * block, self.own_rows, self._windows * block)
         records = _read_blocks(self.path, self.words, starts, block)
         if self.context_fields:
             context = _read_blocks(self._context_path, self.context_fields, starts, block)
             records = np.concatenate([records, context], 1)
-        return records, np.random.default_rng([seed, epoch, window, 1]).permutation(len(records))
+        return records
+
+
+def _shuffled(
+    records_of: Callable[[int], np.ndarray], seed: int, epoch: int, window: int
+) -> tuple[np.ndarray, np.ndarray]:
+    records = records_of(window)
+    return records, np.random.default_rng([seed, epoch, window, 1]).permutation(len(records))
 
 
 def _read_blocks(path: Path, words: int, starts: range, rows: int) -> np.ndarray:

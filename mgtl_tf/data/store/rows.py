@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 TARGET = 0  # its domain index; the sources follow from 1
+DROPPED_WEIGHT = -1.0  # marks a source row that a method does not keep: see `Store.marking`
 FOLDS = 2  # into which the validation rows are parted
 
 
@@ -26,6 +27,9 @@ class Rows(NamedTuple):
 
     def where(self, wanted: Any) -> Rows:
         return self.take(tf.where(wanted)[:, 0] if tf.is_tensor(self.ids) else wanted)
+
+    def kept(self) -> Rows:
+        return self.where(self.weight != DROPPED_WEIGHT)
 
     def as_target(self) -> Rows:
         """The rows as if the target's, so that they train the head that will serve it."""

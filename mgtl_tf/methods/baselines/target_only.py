@@ -9,6 +9,7 @@ class TargetOnly(Method):
 
     name = "target_only"
     only_chooses_rows = True
+    reads_source = False
 
     def train(self, fit: Fit) -> None:
         train_delivered(self, fit, self.name, source=False)

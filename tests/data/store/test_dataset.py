@@ -216,3 +216,17 @@ def test_vectors_and_free_text_are_learnt_from(kind):
     fitted = fit("shared", source=rows(2000, 0), target=rows(1000, 1))
     assert fitted.method.data.preprocessor.columns[0].kind == kind
     assert fitted.grades()["test"]["auc"] > 0.97
+
+
+def test_marking_keeps_the_stream_and_asks_once_for_each_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "WINDOW_BYTES", 16_000)
+    stored, asked = numbered_store(tmp_path / "store", 5001), []
+
+    def keep(rows):
+        asked.extend(rows.ids[:, 0].tolist())
+        return rows.ids[:, 0] % 3 > 0
+
+    plain, marked = (one.read(1, 0, 12_000) for one in (stored, stored.marking(keep)))
+    assert marked.kept().ids.tolist() == [row for row in plain.ids.tolist() if row[0] % 3]
+    assert sorted(asked) == list(range(5001))
+    assert stored.read(1, 0, 12_000).weight.min() == 1
