@@ -11,6 +11,7 @@ from keras.src.optimizers.base_optimizer import BaseOptimizer
 from mgtl_tf.models import replicas
 from mgtl_tf.models.base import sublayers
 from mgtl_tf.models.embeddings import Embeddings
+from mgtl_tf.models.memory import make_room
 from mgtl_tf.models.optimizer import LazyAdam
 
 WIDE_TABLE = 64  # from this width on, a table's rows each have one second moment
@@ -25,6 +26,7 @@ class Learner:
         if isinstance(optimizer, LazyAdam):
             tables = (one.table for layer in layers for one in sublayers(layer, Embeddings))
             optimizer.share_second_moments(t for t in tables if t.shape[1] >= WIDE_TABLE)
+        make_room(self.weights)
         optimizer.build(self.weights)
         self._start = [np.asarray(slot.value).flat[0] for slot in optimizer.variables]
         # Keras would sum over replicas here, by a call that cannot run inside a loop.

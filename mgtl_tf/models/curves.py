@@ -42,6 +42,10 @@ class Curves(Layer):
             positions[layout.ids_of(field)] = along
         self.position.assign(positions)
 
+    def ids(self) -> np.ndarray:
+        """Those that lie on a curve."""
+        return np.flatnonzero(self.position.numpy() != OFF_CURVE).astype(np.int32)
+
     def call(self, ids: tf.Tensor) -> tf.Tensor:
         # The curve's corners are running sums of its steps, which is what ties them together.
         climbed = np.tri(self.knots + 1, self.knots, -1, np.float32) - 0.5

@@ -65,10 +65,10 @@ class FieldEmbeddings(Embeddings):
         """Adds the curves to the table once, and not at each lookup."""
         self._final = self.table.value
         if self.curves:
-            every = np.arange(self.layout.table_size, dtype=np.int32)
-            parts = np.split(every, range(1 << 16, len(every), 1 << 16))
-            on_curves = tf.concat([self.curves(part) for part in parts], 0)
-            self._final = tf.Variable(self.table + on_curves, trainable=False)
+            final, ids = self.table.value.numpy(), self.curves.ids()
+            for part in np.split(ids, range(1 << 16, len(ids), 1 << 16)):
+                final[part] += self.curves(part).numpy()
+            self._final = tf.Variable(final, trainable=False)
 
     def call(self, ids: tf.Tensor, training: bool = False) -> Embedded:
         return self.pool(tf.cast(ids, tf.int32), np.arange(len(self.layout)), training)

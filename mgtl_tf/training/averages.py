@@ -1,7 +1,6 @@
 """Copies of the weights, and their running average. A table can be large, so all is done in place
 and for one variable at a time."""
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -9,10 +8,6 @@ import numpy as np
 
 from mgtl_tf.models.state import State
 from mgtl_tf.training.checkpoints import Arrays
-
-
-def size_of(variables: State) -> int:
-    return sum(math.prod(variable.shape) for variable in variables.values())
 
 
 def values_of(variables: State) -> Arrays:

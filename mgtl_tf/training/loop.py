@@ -1,6 +1,5 @@
 """Feeds a method's phases, validates, stops early, and can resume at any episode."""
 
-import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -18,9 +17,10 @@ from mgtl_tf.methods.base import Batch, Episode, Method, Outcome, Phase, Point
 from mgtl_tf.methods.learner import Learner
 from mgtl_tf.models.fast.precision import in_bfloat16
 from mgtl_tf.models.members import Ensemble
+from mgtl_tf.models.memory import MANY_WEIGHTS, make_room, size_of
 from mgtl_tf.models.state import State, learnt_state
 from mgtl_tf.training import checkpoints, members
-from mgtl_tf.training.averages import assign, averaged, blend, size_of, values_of
+from mgtl_tf.training.averages import assign, averaged, blend, values_of
 from mgtl_tf.training.batches import episodes
 from mgtl_tf.training.checkpoints import Arrays, Checkpoint
 from mgtl_tf.training.distribution import Distribution
@@ -31,7 +31,6 @@ CHECKPOINT_SECONDS = 5.0
 LOST_GAIN = 0.2  # of the best model's gain over a constant, which a diverged run may have lost
 SAVING_SHARE = 0.05  # of the time at most, however large the model
 SAVED_A_SECOND = 10_000_000  # weights, each with its moments and averages; until it is measured
-MANY_WEIGHTS = 10_000_000
 
 
 class Diverged(Exception):
@@ -96,7 +95,8 @@ class Trainer:
         except Diverged as error:
             self.diverged = str(error)
             self._need_a_trained_model()
-        self._forget_episodes()
+        self._episodes = {}
+        make_room(self.method.state.values())
         self._save({}, finished=True)
 
     @property
@@ -164,6 +164,8 @@ class Trainer:
         except Diverged:
             assign(weights, progress.best)
             raise
+        if size_of(weights.values()) > MANY_WEIGHTS:
+            self._episodes = {}
         if outcome.curve and phase.stops_early:
             assign(weights, progress.best)
         best = (
@@ -220,7 +222,6 @@ class Trainer:
         schedule, started, batches = phase.schedule, time.perf_counter(), next(feed)
         key = phase.episode, (batches.source.label.shape, batches.target.label.shape)
         if key not in self._episodes:
-            self._forget_episodes()
             with self._stage("tracing"), in_bfloat16(self.method.layers):
                 self._episodes = {key: self.distribution.compile(phase.episode, batches)}
             started = time.perf_counter()  # tracing is start-up, not training
@@ -238,12 +239,6 @@ class Trainer:
         logs |= {"rows_per_second": rows / seconds} | ({"keep_rate": keep_rate} if scanned else {})
         self.summaries.write(phase.name, outcome.steps, logs)
         return keep_rate
-
-    def _forget_episodes(self) -> None:
-        """Graphs and optimizers refer to each other, so only a collection frees their memory."""
-        self._episodes = {}
-        if size_of(self.method.state) > MANY_WEIGHTS:
-            gc.collect()
 
     def _validate(
         self, phase: Phase, progress: _Progress, weights: State, keep_rate: float
@@ -299,7 +294,7 @@ class Trainer:
         return {name: self.distribution.first_copy(one) for name, one in variables.items()}
 
     def _is_saving_due(self, weights: State) -> bool:
-        seconds = max(self._saving_seconds, size_of(weights) / SAVED_A_SECOND)
+        seconds = max(self._saving_seconds, size_of(weights.values()) / SAVED_A_SECOND)
         return time.monotonic() - self._saved_at > max(CHECKPOINT_SECONDS, seconds / SAVING_SHARE)
 
     def _save(self, groups: dict, finished: bool = False) -> None:

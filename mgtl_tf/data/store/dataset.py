@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.features.vocabulary import Sample, Vocabulary, emptiness
@@ -149,6 +150,7 @@ def prepare(
         validation = data.validation.in_folds(data.folds).take(data.target.workers.own)
         rows = chain(data.target.scan(), [validation])
         data.with_validation = data.target.beside("validation", rows)
+    pa.default_memory_pool().release_unused()
     return data
 
 
