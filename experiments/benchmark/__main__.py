@@ -2,25 +2,37 @@
 
 python -m experiments.benchmark [PART…]
 
-steps    the MGTL step beside the yardstick and DeepCTR, with peak memory
-files    the commands and the export, on a small input and on ten times that
-rates    training, predict and select from Parquet, against the same networks fed from memory
-scale    time and peak memory with sources of 2 and 20 million rows; needs 12 GB of disk
-workers  two workers, and two devices, against one
-encoder  the pretrained encoder beside sentence-transformers, on the pairs of --tasks
-states   its hidden states beside those of transformers, on the same
+steps     the MGTL step beside the yardstick and DeepCTR, with peak memory
+commands  the whole command on --tasks, beside CatBoost and the checkout --against
+race      the time to DeepCTR's best validation AUC, from 2 million rows
+files     the commands and the export, on a small input and on ten times that
+rates     training, predict and select from Parquet, against the same networks fed from memory
+scale     time and peak memory with a source or target of 2 and 20 million rows; takes 20 GB
+workers   two workers, and two devices, against one
+encoder   the pretrained encoder beside sentence-transformers, on the pairs of --tasks
+states    its hidden states beside those of transformers, on the same
 """
 
 import argparse
 from pathlib import Path
 
-from experiments.benchmark import encoder, files, rates, scale, states, steps, workers
+from experiments.benchmark import (
+    commands,
+    encoder,
+    files,
+    race,
+    rates,
+    scale,
+    states,
+    steps,
+    workers,
+)
 from experiments.common import show
 
 # Those that measure memory run first, since a child process inherits this one's peak.
 PARTS = {
     part.__name__.rpartition(".")[2]: part
-    for part in (steps, scale, files, rates, workers, encoder, states)
+    for part in (steps, scale, commands, race, files, rates, workers, encoder, states)
 }
 
 
@@ -33,6 +45,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=20, help="of timing, for each step")
     parser.add_argument("--workloads", nargs="+", choices=steps.WORKLOADS, default=steps.WORKLOADS)
     parser.add_argument("--tasks", nargs="+", default=["simulated"], help="task folders")
+    parser.add_argument("--against", type=Path, help="another checkout of this project")
     parser.add_argument("--word_vectors", help="marks the tasks as sentence pairs")
     parser.add_argument("--seeds", type=int, default=3)
     parser.set_defaults(target_rows=None, paper=False)

@@ -1,4 +1,4 @@
-"""Whether a longer source costs more memory, or more time for each row."""
+"""Whether a longer source or target costs more memory, or more time for each row."""
 
 import argparse
 import tempfile
@@ -10,6 +10,7 @@ from experiments.benchmark import made_up
 from experiments.benchmark.processes import mgtl
 
 ONE_EPOCH = "--gin_file=gin/rec.gin", "--gin_param=Recipe.max_epochs=1"
+BRIEF = "--gin_file=gin/rec.gin", "--gin_param=Recipe.max_steps=100"
 
 
 def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
@@ -21,10 +22,12 @@ def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
             found = {"train": mgtl(*ONE_EPOCH, source=source, target=target, run_dir=run_dir)}
             for command in ("predict", "select"):
                 found[command] = mgtl(command, run_dir=run_dir, input=source, output=output)
+            swapped = {"source": target, "target": source, "run_dir": Path(scratch, "swapped")}
+            found["train, as the target"] = mgtl(*BRIEF, **swapped)
         for command, (_, seconds, peak_mb) in found.items():
             figures = {
                 "seconds": round(seconds),
                 "µs a row": seconds / rows * 1e6,
                 "peak MB": peak_mb,
             }
-            yield {"source rows": rows, "command": command, **figures}
+            yield {"rows": rows, "command": command, **figures}

@@ -1,4 +1,4 @@
-"""The product's step, the yardstick's and DeepCTR's, one after the other."""
+"""The product's step, the yardstick's, tuned Keras's and DeepCTR's, one after the other."""
 
 import argparse
 from collections.abc import Iterator
@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from experiments import plain_keras
-from experiments.benchmark.processes import own_python, run
+from experiments.benchmark.processes import Finished, own_python, run
 
 WORKLOADS = [*plain_keras.REC, "text"]
-DEEPCTR = ("deepctr==0.9.4", "tensorflow==2.22.*", "tf-keras==2.22.*", "numpy<2.6")
+DEEPCTR: tuple[str, ...] = ("deepctr==0.9.4", "tensorflow==2.22.*", "tf-keras==2.22.*", "numpy<2.6")
+DEEPCTR += ("pyarrow", "scikit-learn")
 
 
 def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
@@ -18,6 +19,7 @@ def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
         ours = "-m", "experiments.speed", *options
         found = {
             "yardstick": run(plain_keras.__file__, *options),
+            "tuned Keras": run("-m", "experiments.tuned_keras", *options),
             "paper's algorithm": run(*ours),
             "default": run(*ours, "--default"),
         }
@@ -25,9 +27,7 @@ def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
             same_network = "--gin_param=Text.match_signals=False"
             found["default, paper's matcher"] = run(*ours, "--default", same_network)
         else:
-            script, env = Path(__file__).with_name("deepctr_step.py"), _deepctr_environment()
-            python = own_python(args.out / "deepctr", DEEPCTR)  # it needs Keras 2
-            found["DeepCTR, no selection"] = run(script, *options, python=python, env=env)
+            found["DeepCTR, no selection"] = run_deepctr(args, "deepctr_step.py", *options)
         yardstick = found["yardstick"]
         for name, finished in found.items():
             yield {
@@ -40,5 +40,7 @@ def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
             }
 
 
-def _deepctr_environment() -> dict[str, str]:
-    return {"TF_USE_LEGACY_KERAS": "1", "PYTHONPATH": str(Path(plain_keras.__file__).parent)}
+def run_deepctr(args: argparse.Namespace, script: str, *options: Any) -> Finished:
+    python = own_python(args.out / "deepctr", DEEPCTR)  # it needs Keras 2
+    env = {"TF_USE_LEGACY_KERAS": "1", "PYTHONPATH": str(Path(plain_keras.__file__).parent)}
+    return run(Path(__file__).with_name(script), *options, python=python, env=env)

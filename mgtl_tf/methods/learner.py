@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 import keras
-import numpy as np
 import tensorflow as tf
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 
@@ -28,7 +27,9 @@ class Learner:
             optimizer.share_second_moments(t for t in tables if t.shape[1] >= WIDE_TABLE)
         make_room(self.weights)
         optimizer.build(self.weights)
-        self._start = [np.asarray(slot.value).flat[0] for slot in optimizer.variables]
+        self._start = [
+            tf.gather(tf.reshape(slot.value, [-1]), 0).numpy() for slot in optimizer.variables
+        ]
         # Keras would sum over replicas here, by a call that cannot run inside a loop.
         for name in ("_backend_update_step", "_apply_weight_decay"):
             if getattr(type(optimizer), name) is getattr(keras.Optimizer, name):
@@ -36,6 +37,8 @@ class Learner:
 
     def reset(self) -> None:
         """Back to the optimizer's first state, in which each of its variables holds one value."""
+        if not self.optimizer.variables[0].numpy():  # its count of steps
+            return
         for slot, value in zip(self.optimizer.variables, self._start, strict=True):
             slot.assign(tf.fill(slot.shape, value))
 

@@ -68,7 +68,7 @@ def test_weights_move_the_source_toward_the_target(name):
 
 
 def test_mmd_falls():
-    free, aligned = (fit("mmd", [*TO_THE_END, f"Mmd.strength={s}"]).method for s in (0, 3))
+    free, aligned = (fit("mmd", [*TO_THE_END, f"Mmd.strength={s}"]).method for s in (0, 20))
     assert squared_mmd(*features(aligned)) < squared_mmd(*features(free)) / 2
 
 
@@ -85,11 +85,12 @@ def test_dann_makes_the_domains_hard_to_tell_apart():
 def test_tlda_lowers_each_term_that_it_weighs():
     def terms(**weights):
         weights = {"reconstruction_weight": 0, "kl_weight": 0, "decay": 0} | weights
-        return final_logs(fit("tlda", [f"Tlda.{name}={w}" for name, w in weights.items()]).method)
+        params = [*TO_THE_END, *(f"Tlda.{name}={w}" for name, w in weights.items())]
+        return final_logs(fit("tlda", params).method)
 
-    off, fitted, decayed = terms(), terms(reconstruction_weight=1, kl_weight=50), terms(decay=0.01)
+    off, fitted, decayed = terms(), terms(reconstruction_weight=1, kl_weight=500), terms(decay=0.01)
     assert fitted["reconstruction"] < off["reconstruction"]
-    assert fitted["kl"] < off["kl"]
+    assert fitted["kl"] < off["kl"] / 2
     assert decayed["norm"] < off["norm"]
 
 

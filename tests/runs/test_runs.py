@@ -219,3 +219,9 @@ def test_a_bad_setting_is_refused_before_training(arguments, message):
     with pytest.raises(UserError, match=message):
         train_shop("run", **arguments)
     assert not Path("run").exists()
+
+
+def test_the_metrics_say_where_the_time_went(shop):
+    seconds = shop.metrics["seconds"]
+    assert {"reading", "tracing", "steps", "validation", "exports"} <= seconds.keys()
+    assert seconds["steps"] + 0.01 >= shop.metrics["training_seconds"] > 0
