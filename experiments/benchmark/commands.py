@@ -31,7 +31,9 @@ def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
 
 
 def _train(task: Task, checkout: Path) -> tuple[float, dict[str, Any]]:
-    flags = {name: Path(path).absolute() for name, path in task.flags().items() if path}
+    flags: dict[str, Any] = {
+        name: Path(path).absolute() for name, path in task.flags().items() if path
+    }
     size = ["--gin_param=source/Simulated.rows=2000000"] * (task.given == "simulated")
     with tempfile.TemporaryDirectory() as scratch, chdir(checkout):
         run_dir = Path(scratch, "run")

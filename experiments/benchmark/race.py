@@ -21,7 +21,9 @@ FILES = {"source": "source", "target": "train", "validation": "validation", "tes
 
 def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     with tempfile.TemporaryDirectory(dir=args.out) as scratch:
-        paths = {role: Path(scratch, f"{name}.parquet") for role, name in FILES.items()}
+        paths: dict[str, Any] = {
+            role: Path(scratch, f"{name}.parquet") for role, name in FILES.items()
+        }
         for role, path in paths.items():
             chunks = Simulated(role, 2_000_000 if role == "source" else None).chunks()
             pq.write_table(pa.concat_tables(chunk.table for chunk in chunks), path)

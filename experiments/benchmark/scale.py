@@ -22,8 +22,10 @@ def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
             found = {"train": mgtl(*ONE_EPOCH, source=source, target=target, run_dir=run_dir)}
             for command in ("predict", "select"):
                 found[command] = mgtl(command, run_dir=run_dir, input=source, output=output)
-            swapped = {"source": target, "target": source, "run_dir": Path(scratch, "swapped")}
-            found["train, as the target"] = mgtl(*BRIEF, **swapped)
+            swapped = Path(scratch, "swapped")
+            found["train, as the target"] = mgtl(
+                *BRIEF, source=target, target=source, run_dir=swapped
+            )
         for command, (_, seconds, peak_mb) in found.items():
             figures = {
                 "seconds": round(seconds),

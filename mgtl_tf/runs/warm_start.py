@@ -171,9 +171,9 @@ class EarlierRun:
             if earlier.shape[by_field:] != value.shape[by_field:]:
                 raise ValueError
             if name == TABLE:
-                places = np.asarray(getattr(model.embeddings, "places", np.arange(len(value))))
+                rows = np.asarray(getattr(model.embeddings, "places", np.arange(len(value))))
                 for now, then in kept.items():
-                    value[places[new.ids_of(now)][: old.sizes[then]]] = earlier[old.ids_of(then)]
+                    value[rows[new.ids_of(now)][: old.sizes[then]]] = earlier[old.ids_of(then)]
             elif by_field:
                 value[list(kept)] = earlier[list(kept.values())]
             variable.assign(value if by_field else earlier)

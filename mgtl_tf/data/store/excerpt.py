@@ -89,7 +89,8 @@ def _drawing(
     by_chance = np.unique(keys[row_keys.alike_by_chance(keys, labels)])
     large = np.zeros(1, np.int64)  # 0 is no group
     if by:
-        groups, counts = np.unique(*by.keys(table, drawn.chunks).values(), return_counts=True)
+        (sampled,) = by.keys(table, drawn.chunks).values()
+        groups, counts = np.unique(sampled, return_counts=True)
         large = np.union1d(large, groups[counts > row_keys.MOST_COPIES])
 
     def draws(chunk: Chunk, start: int) -> np.ndarray:
