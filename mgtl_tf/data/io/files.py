@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import pyarrow as pa
 
@@ -21,7 +21,7 @@ from mgtl_tf.data.io.streams import DataFile
 from mgtl_tf.data.io.tables import CHUNK_BYTES, CHUNK_ROWS, UNTYPED, Chunk, Table, key
 from mgtl_tf.data.io.tfrecord import TfRecordReader, is_tfrecord
 from mgtl_tf.errors import UserError
-from mgtl_tf.paths import forget_listings
+from mgtl_tf.paths import forget_listings, is_url
 
 Format = Literal["parquet", "feather", "delimited", "json", "excel", "tfrecord"]
 Part = tuple[DataFile, pa.Table]
@@ -155,9 +155,11 @@ class Files(Table):
         return dealt
 
 
-def _stamp(file: DataFile) -> tuple[int, int]:
-    status = file.path.stat()
-    return status.st_size, status.st_mtime_ns
+def _stamp(file: DataFile) -> tuple[int, int | str]:
+    """S3 can give an object one time in a listing and another when asked for it alone."""
+    status: Any = file.path.stat()
+    tag = status.as_info().get("ETag") if is_url(file.path) else None
+    return status.st_size, tag or status.st_mtime_ns
 
 
 def _format(file: DataFile, head: bytes) -> str:
