@@ -34,7 +34,8 @@ def compact_places(
 
 
 class CompactEmbeddings(FieldEmbeddings):
-    """It takes the ids of `layout`, and its fields have these `sizes`. Assign its `places`."""
+    """It takes the ids of `layout`, and its fields have these `sizes`. `compact_places` gives
+    both those and the values to assign to `places`."""
 
     def __init__(
         self,

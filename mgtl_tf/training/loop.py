@@ -30,7 +30,7 @@ from mgtl_tf.training.validation import Validator
 CHECKPOINT_SECONDS = 5.0
 LOST_GAIN = 0.2  # of the best model's gain over a constant, which a diverged run may have lost
 SAVING_SHARE = 0.05  # of the time at most, however large the model
-SAVED_A_SECOND = 10_000_000  # weights, each with its moments and averages; until it is measured
+SAVED_A_SECOND = 10_000_000  # a guess at how many weights a checkpoint writes in a second
 
 
 class Diverged(Exception):
