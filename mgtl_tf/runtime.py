@@ -38,22 +38,28 @@ def tune_process() -> None:
         import tensorflow as tf
 
         tf.config.list_physical_devices()
-    tf.config.optimizer.set_experimental_options({"remapping": False})  # see `without_fusion`
+    tf.config.optimizer.set_experimental_options({"remapping": False})  # see `lightly_optimised`
     if is_quiet:
         tf.get_logger().setLevel(logging.ERROR)
         absl.logging.set_verbosity(absl.logging.ERROR)
 
 
 @contextlib.contextmanager
-def without_fusion() -> Iterator[None]:
-    """For this thread's graphs. oneDNN compiles and keeps a kernel for each shape that a fused
-    layer meets, and the number of kept rows differs at every step: gigabytes, for no speed."""
+def lightly_optimised(runs_once: bool = False) -> Iterator[None]:
+    """For this thread's graphs. TensorFlow rewrites each once and not twice, or not at all if it
+    `runs_once`: a pass takes as long as dozens of steps.
+
+    Nothing is fused. oneDNN compiles and keeps a kernel for each shape that a fused layer meets,
+    and the number of kept rows differs at every step: gigabytes, for no speed.
+    """
     import tensorflow as tf
     from tensorflow.python.eager.context import FunctionCallOptions, context
 
     before = context().function_call_options
     config = tf.compat.v1.ConfigProto.FromString(before.config_proto_serialized)
-    config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
+    rewrites = config.graph_options.rewrite_options
+    rewrites.remapping, rewrites.meta_optimizer_iterations = rewrites.OFF, rewrites.ONE
+    rewrites.disable_meta_optimizer |= runs_once
     context().function_call_options = FunctionCallOptions(before.executor_type, config)
     try:
         yield

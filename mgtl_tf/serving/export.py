@@ -13,6 +13,7 @@ from mgtl_tf.data.features import forms, signature
 from mgtl_tf.data.features.preprocessor import Preprocessor
 from mgtl_tf.data.io.tables import Chunk
 from mgtl_tf.data.schema.cells import as_tensor
+from mgtl_tf.runtime import lightly_optimised
 from mgtl_tf.serving import requests
 from mgtl_tf.serving.scoring import DESCRIPTION, Scorer, Scores
 from mgtl_tf.threads import map_ahead
@@ -28,16 +29,15 @@ def export(
     check: tuple[Chunk, Scores],
     for_server: bool = True,
 ) -> None:
-    """`score` maps ids to the outputs, by name. The export appears only if,
-    loaded again, it gives the rows in `check` the scores in `check`. Unless it is `for_server`, it
-    has only what `Scorer` needs."""
+    """`score` maps ids to the outputs, by name. The export appears only if, loaded again, it gives
+    the rows in `check` the scores in `check`. Unless it is `for_server`, it has only what `Scorer`
+    needs."""
     missing = preprocessor.layout.join(np.zeros([1, sum(preprocessor.layout.slots)]))
     outputs = list(score(tf.pad(missing, [[0, 0], [0, len(preprocessor.context)]])))
     module, signatures = _module(preprocessor, score)
-    signatures = signatures if for_server else {"serving_default": signatures["serving_default"]}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with publishing(path) as draft:
-        tf.saved_model.save(module, str(draft), signatures, options)
+        tf.saved_model.save(module, str(draft), signatures if for_server else {}, options)
         (draft / DESCRIPTION).parent.mkdir()
         stored = {"output": outputs[0], "outputs": outputs, **description}
         stored["inputs"] = signature.describe(preprocessor.columns)
@@ -81,30 +81,38 @@ def _module(preprocessor: Preprocessor, score: Callable) -> tuple[tf.Module, dic
         return scored(forms.from_examples(examples, columns))
 
     # Only what the graph reads is tracked: no source head, optimizer or Keras object.
-    module, default = tf.Module(), from_tensors.get_concrete_function()
-    module.weights = list(default.variables)
+    module = tf.Module()
+    module.weights = list(network.get_concrete_function().variables)
     module.encode, module.network = encode, network  # for `Scorer`
     module.tables = preprocessor.tables
     return module, {
-        "serving_default": default,
+        "serving_default": from_tensors,
         "serving_strings": from_strings,
         "serving_examples": from_examples,
     }
 
 
+@lightly_optimised(runs_once=True)
 def _disagreeing(loaded: Scorer, rows: Chunk, expected: Scores, for_server: bool) -> list[str]:
-    """The signatures whose scores are off."""
+    """The ways of calling it whose scores are off."""
+    if not for_server:
+        return [] if _are_close(loaded.score(rows), expected) else ["its scorer"]
     request, columns = loaded.request(rows), list(loaded.columns.values())
-    checks = {"serving_default": (request, expected)}
-    if for_server:
-        text = requests.as_strings(columns, list(request.values()))
-        strings = {name: as_tensor(text.column(c.name)) for name, c in loaded.columns.items()}
-        checks["serving_strings"] = strings, loaded.score(text)
-        examples, held = requests.as_examples(columns, list(request.values()), rows)
-        checks["serving_examples"] = {"examples": tf.constant(examples)}, loaded.score(held)
+    text = requests.as_strings(columns, list(request.values()))
+    strings = {name: as_tensor(text.column(c.name)) for name, c in loaded.columns.items()}
+    examples, held = requests.as_examples(columns, list(request.values()), rows)
+    checks = {
+        "serving_default": (request, expected),
+        "serving_strings": (strings, loaded.score(text)),
+        "serving_examples": ({"examples": tf.constant(examples)}, loaded.score(held)),
+    }
+
+    @lightly_optimised(runs_once=True)
+    def serve(name: str) -> Scores:
+        return loaded.serve(checks[name][0], name)
+
     # A signature's first call is slow, and does not hold the GIL.
-    served = map_ahead(lambda name: loaded.serve(checks[name][0], name), checks, len(checks))
-    pairs = zip(checks.items(), served, strict=True)
+    pairs = zip(checks.items(), map_ahead(serve, checks, len(checks)), strict=True)
     return [name for (name, (_, scores)), found in pairs if not _are_close(found, scores)]
 
 

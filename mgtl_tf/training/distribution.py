@@ -16,7 +16,7 @@ from mgtl_tf.bounds import Count
 from mgtl_tf.errors import UserError
 from mgtl_tf.methods.base import Batch, Episode
 from mgtl_tf.methods.recipe import Schedule
-from mgtl_tf.runtime import without_fusion
+from mgtl_tf.runtime import lightly_optimised
 from mgtl_tf.workers import ALONE, Workers
 
 Values = dict[str, np.ndarray]
@@ -71,10 +71,10 @@ class Distribution:
             run = self.strategy.run(tf.autograph.experimental.do_not_convert(episode), (parts,))
             return self.strategy.experimental_local_results(run)
 
-        with without_fusion():
+        with lightly_optimised():
             traced = tf.function(on_replicas, autograph=False).get_concrete_function(like)
 
-        @without_fusion()
+        @lightly_optimised()
         def run(batches: Batch) -> Values:
             own = traced(tf.nest.map_structure(tf.constant, batches))
             gathered = self.workers.gather(tf.nest.map_structure(np.asarray, own))

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from mgtl_tf.methods.base import Method, Score
 from mgtl_tf.objectives.calibration import Calibration
+from mgtl_tf.runtime import lightly_optimised
 from mgtl_tf.threads import in_batches
 from mgtl_tf.workers import Workers
 
@@ -46,4 +47,5 @@ class Validator:
         spec = tf.TensorSpec([None, self.rows.ids.shape[1]], tf.int32)
         compiled = tf.function(lambda ids: score(ids), input_signature=[spec], autograph=False)
         traced = compiled.get_concrete_function()
-        return lambda ids: in_batches(lambda part: traced(tf.constant(part)), ids, SCORING_BATCH)
+        run = lightly_optimised()(lambda part: traced(tf.constant(part)))
+        return lambda ids: in_batches(run, ids, SCORING_BATCH)
