@@ -8,6 +8,8 @@ from mgtl_tf.training.checkpoints import Arrays
 
 UNTRAINED_STEPS = 75  # where the signal is weak, an untrained network may validate best
 LEAST_SHARE = 1e-3
+# A loss that rises so many times in a row is overfitting, unless the network is still young.
+RISES, YOUNG_STEPS = 3, 400
 # A gain is negligible if it is under both: a slow learner's is small only against its loss.
 LEAST_OF_LOSS, LEAST_OF_GAIN = 1e-3, 0.05
 
@@ -25,12 +27,27 @@ def going(record: Arrays, outcome: Outcome, schedule: Schedule) -> list[bool]:
     are still falling. A slow learner's loss may rise for a while after an early low."""
     is_trained = np.array([point.step > UNTRAINED_STEPS for point in outcome.curve])
     losses, window = record["losses"][is_trained], schedule.patience
-    if outcome.steps < schedule.fewest_steps or len(losses) <= window:
-        return [True] * len(outcome.member_steps)
-    before, latest = losses[:-window].min(0), losses[-window:].min(0)
-    gains = np.maximum(before - latest, losses[-1 - (window + 1) // 2] - losses[-1])
-    least = np.minimum(LEAST_OF_LOSS * before, LEAST_OF_GAIN * np.ptp(record["losses"], 0))
-    return (gains > least).tolist()
+    goes_on = np.ones(len(outcome.member_steps), bool)
+    if outcome.steps >= YOUNG_STEPS and len(losses) > RISES:
+        goes_on &= ~_overfits(record, losses)
+    if outcome.steps >= schedule.fewest_steps and len(losses) > window:
+        before, latest = losses[:-window].min(0), losses[-window:].min(0)
+        gains = np.maximum(before - latest, losses[-1 - (window + 1) // 2] - losses[-1])
+        least = np.minimum(LEAST_OF_LOSS * before, LEAST_OF_GAIN * np.ptp(record["losses"], 0))
+        goes_on &= gains > least
+    return (goes_on & np.isfinite(record["losses"][-1])).tolist()
+
+
+def _overfits(record: Arrays, losses: np.ndarray) -> np.ndarray:
+    """Whether each member's loss keeps rising, and is by now too high to earn its weights a share.
+    Patience would take most of an epoch to say so, which on a large source is most of the run."""
+    behind = _likelihood(record, losses[-1]) - _likelihood(record, losses.min(0))
+    return (np.diff(losses[-1 - RISES :], axis=0) > 0).all(0) & (behind < np.log(LEAST_SHARE))
+
+
+def _likelihood(record: Arrays, loss: float | np.ndarray) -> np.ndarray:
+    """The logarithm, over all validation rows."""
+    return -len(record["outputs"]) / 2 * np.log(np.maximum(loss, 1e-12))
 
 
 def share_of_step(
@@ -43,7 +60,7 @@ def share_of_step(
     its weights at all validations, each by its likelihood. With many rows that is the best one.
     A refit has no rows to go by, and stops at the step that was best when it was `graded`.
     """
-    likelihood = -len(record["outputs"]) / 2 * np.log(max(loss, 1e-12))
+    likelihood = _likelihood(record, loss)
     last_free = graded.member_steps[member] if graded else UNTRAINED_STEPS
     if outcome.steps <= last_free or not outcome.curve:
         record["best"][member] = record["total"][member] = -np.inf

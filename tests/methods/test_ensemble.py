@@ -236,10 +236,28 @@ def test_other_labels_transfer_and_export(objective, score):
     ],
 )
 def test_a_member_trains_on_while_it_gains_or_its_loss_is_falling(losses, goes_on):
-    curve = [Point(100 * step, 0, 0, 0, 0, 0) for step in range(1, 7)]
-    outcome = Outcome("", steps=600, curve=curve, member_steps=[0])
-    schedule = Schedule(1, 1, 100, 10, patience=4)
-    assert members.going({"losses": np.c_[losses]}, outcome, schedule) == [goes_on]
+    assert is_going(losses, patience=4) == goes_on
+
+
+@pytest.mark.parametrize(
+    ("losses", "arguments", "goes_on"),
+    [
+        ([0.50, 0.45, 0.46, 0.47, 0.48], {}, False),
+        ([0.50, 0.45, 0.46, 0.47, 0.48], {"rows": 100}, True),  # too few to tell
+        ([0.45, 0.45, 0.46, 0.47, 0.48], {"every": 76}, True),  # too young
+        ([0.50, 0.45, 0.48, 0.47, 0.48], {}, True),
+        ([0.50, 0.45, 0.46, 0.47, 0.48, np.nan], {}, False),  # it has stopped already
+    ],
+)
+def test_a_member_that_overfits_does_not_wait_for_its_patience(losses, arguments, goes_on):
+    assert is_going(losses, patience=9, **arguments) == goes_on
+
+
+def is_going(losses, patience, rows=1000, every=100):
+    curve = [Point(every * (1 + place), 0, 0, 0, 0, 0) for place in range(len(losses))]
+    outcome = Outcome("", steps=curve[-1].step, curve=curve, member_steps=[0])
+    record = {"losses": np.c_[losses], "outputs": np.zeros((rows, 1, 1))}
+    return members.going(record, outcome, Schedule(1, 1, every, 10, patience=patience))[0]
 
 
 def test_a_member_that_has_stopped_takes_no_more_steps():
