@@ -16,6 +16,7 @@ from mgtl_tf.errors import UserError
 from mgtl_tf.methods.learner import Learner
 from mgtl_tf.methods.recipe import Recipe, Schedule
 from mgtl_tf.models.base import Embedded
+from mgtl_tf.models.cross_encoder import CrossEncoder
 from mgtl_tf.models.members import Ensemble
 from mgtl_tf.models.predictors import Predictor
 from mgtl_tf.models.state import State, state
@@ -166,7 +167,7 @@ class Method(ABC):
                 "shared, random, fine_tune with nothing frozen, or mgtl with Game.retrain."
             )
         self.model = self.networks.model()
-        self.cross_encoder = tuning.model() if tuning else None
+        self.cross_encoder: CrossEncoder | None = tuning.model() if tuning else None
         self.predictor = Predictor(self.cross_encoder or self.model)
         self._tracked: dict[str, Any] = {"cheap": self.model} if tuning else {}
         self.ensemble: Ensemble | None = None

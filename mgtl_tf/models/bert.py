@@ -3,7 +3,6 @@
 A batch's tokens are kept as one matrix [tokens, width]. Only attention spreads them out by row.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -104,12 +103,19 @@ class Bert(Model):
         self, ids: tf.Tensor, segments: tf.Tensor | None = None, training: bool = False
     ) -> tf.Tensor:
         """[rows, length, width], with zeros for padding."""
-        return _by_row(self._through(self.blocks, ids, segments, training), ids >= 0)
+        return _by_row(self.through(len(self.blocks), ids, segments, training), ids >= 0)
 
     def summary(self, ids: tf.Tensor, segments: tf.Tensor, training: bool = False) -> tf.Tensor:
         """[rows, width], for which the last block costs next to nothing."""
-        tokens = self._through(self.blocks[:-1], ids, segments, training)
-        return self.blocks[-1].summary(tokens, ids >= 0, training)
+        return self.summary_from(0, self.through(0, ids, segments), ids >= 0, training)
+
+    def summary_from(
+        self, depth: int, tokens: tf.Tensor, is_token: tf.Tensor, training: bool = False
+    ) -> tf.Tensor:
+        """The same from `tokens` that are `through` the first `depth` blocks."""
+        for block in self.blocks[depth:-1]:
+            tokens = block(tokens, is_token, training=training)
+        return self.blocks[-1].summary(tokens, is_token, training)
 
     def freeze(self, blocks: int) -> None:
         """Holds the embeddings and the first `blocks` still, so no gradient goes through them."""
@@ -117,9 +123,10 @@ class Bert(Model):
             if part is not None:
                 part.trainable = False
 
-    def _through(
-        self, blocks: Sequence[Block], ids: tf.Tensor, segments: tf.Tensor | None, training: bool
+    def through(
+        self, depth: int, ids: tf.Tensor, segments: tf.Tensor | None, training: bool = False
     ) -> tf.Tensor:
+        """[tokens, width], after the first `depth` blocks."""
         ids = tf.cast(ids, tf.int32)
         places = _places(is_token := ids >= 0)
         tokens = tf.gather(self.table.value, tf.gather(tf.reshape(ids, [-1]), places))
@@ -128,7 +135,7 @@ class Bert(Model):
             segments = tf.zeros_like(ids) if segments is None else tf.cast(segments, tf.int32)
             tokens += tf.gather(self.segments.value, tf.gather(tf.reshape(segments, [-1]), places))
         tokens = self.norm(tokens)
-        for block in blocks:
+        for block in self.blocks[:depth]:
             tokens = block(tokens, is_token, training=training)
         return tokens
 

@@ -76,11 +76,15 @@ class Candidates:
 
 
 def deliver(fitted: Sequence[Fitted], fall_back: bool) -> Blend:
-    """Ensembles pool their members. Then a candidate that is clearly better takes over."""
+    """Ensembles pool their members, and encoders blend. Then a candidate that is clearly better
+    takes over."""
     asked, others = fitted[0], fitted[1:] if fall_back else ()
     best: Blend = asked
+    encoders = [encoder for one in (asked, *others) if (encoder := one.method.cross_encoder)]
     if asked.trainer.ensemble and others:
         best = Blend([one.trainer for one in fitted if one.trainer.ensemble])
+    elif len(encoders) == 2 and encoders[0].has_base_of(encoders[1]):
+        best = Blend([one.trainer for one in fitted])
     for other in others:
         # Source rows may well harm an encoder, so the target alone wins by any margin.
         errors = 0.0 if asked.method.cross_encoder else CLEARLY

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from mgtl_tf.methods.baselines.target_only import TargetOnly
+from mgtl_tf.models.cross_encoder import BlendedEncoders
 from mgtl_tf.models.members import Ensemble
 from mgtl_tf.models.outputs import Output
 from mgtl_tf.objectives.calibration import Calibration, member_shares
@@ -47,14 +48,22 @@ class Blend:
 
     @cached_property
     def predictor(self) -> keras.Model:
+        pairs = zip(self.members, self.shares.tolist(), strict=True)
+        used = {member: share for member, share in pairs if share}
         members, shares = {}, {}
-        for (trainer, name), share in zip(self.members, self.shares.tolist(), strict=True):
-            if trainer.ensemble is None:
-                return trainer.method.predictor
-            if share:
+        for (trainer, name), share in used.items():
+            if trainer.ensemble:
                 key = f"{trainer.method.name}.{name}"
                 members[key], shares[key] = trainer.ensemble.members[name], share
-        return Ensemble(members, shares)
+        if members:
+            return Ensemble(members, shares)
+        first, *others = (trainer.method for trainer, _ in used)
+        if not others:
+            return first.predictor
+        own, other = first.cross_encoder, others[0].cross_encoder
+        assert own and other
+        frozen = sum(not block.trainable for block in own.bert.blocks)
+        return BlendedEncoders(own, other, next(iter(used.values())), frozen)
 
     @cached_property
     def calibration(self) -> Calibration:

@@ -58,6 +58,7 @@ def run(model, tmp_path_factory):
 def test_the_game_chooses_rows_and_the_encoder_learns(run):
     assert list(run.metrics["models"]) == ["mgtl", "target_only"]
     assert all(grades["test"]["auc"] > 0.95 for grades in run.metrics["models"].values())
+    assert list(run.metrics["members"]) == ["mgtl", "target_only"]
     assert run.select(sentences(50, 2)).keep_probability.nunique() > 40
 
 
@@ -118,6 +119,20 @@ def test_a_pair_is_one_sequence_and_no_row_depends_on_its_neighbours(model, monk
     ids = method.data.test.ids[:8]
     np.testing.assert_allclose(encoder(ids), [encoder(row[None])[0] for row in ids], atol=1e-5)
     assert encoder(ids[:0]).shape == (0, 1)
+
+
+def test_a_blend_is_its_two_encoders_weighted_and_needs_one_base(model):
+    params = ["Pretrained.frozen=0.5"]
+    own, other = (build(model, "target_only", params).cross_encoder for _ in range(2))
+    for weight in other.trainable_weights:
+        weight.assign(weight + np.random.default_rng(0).normal(0, 0.1, weight.shape))
+    ids = np.int32([[6, 7, 0, 8, 0, 0], [0, 0, 0, 9, 0, 0], [7, 7, 6, 9, 8, 0]])
+    blend = cross_encoder.BlendedEncoders(own, other, 0.7, frozen=len(own.bert.blocks) // 2)
+    expected = 0.7 * own(ids) + 0.3 * other(ids)
+    np.testing.assert_allclose(blend(ids), expected, atol=1e-5)
+    assert own.has_base_of(other)
+    other.bert.blocks[0].widened.bias.assign_add(tf.ones_like(other.bert.blocks[0].widened.bias))
+    assert not own.has_base_of(other)
 
 
 def test_the_budget_goes_to_distinct_kept_rows(model):
