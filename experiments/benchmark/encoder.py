@@ -10,6 +10,7 @@ import pandas as pd
 
 import mgtl_tf
 from experiments.benchmark.processes import own_python, run
+from mgtl_tf.api import Run
 from mgtl_tf.atomic import remove
 
 MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -36,27 +37,37 @@ def measure(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     for _ in range(ROUNDS):
         theirs = run(*peer, python=peer_python(args)).figures
         ours = _rates(pd.read_parquet(path), args.out / "encoder")
+        theirs["predict, a blend"] = theirs["predict"]
         rounds.append(pd.DataFrame({"ours": ours, "theirs": theirs}))
     for work, (ours, theirs) in pd.concat(rounds).groupby(level=0).max().iterrows():
         yield {"pairs/s": work, "ours": ours, "theirs": theirs, "ratio": ours / theirs}
 
 
 def _rates(pairs: pd.DataFrame, folder: Path) -> dict[str, float]:
-    remove(folder)
+    alone, blend = (_trained(pairs, folder, method) for method in ("target_only", "shared"))
+    if len(blend.metrics["members"]) != 2:
+        raise SystemExit("One encoder got no share, so there is no blend to time.")
+    rates = {"train": alone.metrics["rows_per_second"]}
+    for work, trained in {"predict": alone, "predict, a blend": blend}.items():
+        trained.predict(pairs[:BATCH])
+        started = time.perf_counter()
+        trained.predict(pairs)
+        rates[work] = len(pairs) / (time.perf_counter() - started)
+    return rates
+
+
+def _trained(pairs: pd.DataFrame, folder: Path, method: str) -> Run:
+    remove(folder / method)
     trained = mgtl_tf.train(
         pairs[-100:],
         pairs[: STEPS * BATCH],
         validation=pairs[-200:-150],
         test=pairs[-150:-100],
         pretrained=MODEL,
-        run_dir=folder,
-        gin_files=["gin/pretrained.gin", "gin/methods/target_only.gin"],
+        run_dir=folder / method,
+        gin_files=["gin/pretrained.gin", f"gin/methods/{method}.gin"],
         gin_params=[f"Recipe.max_steps={2 * STEPS}"],
         quiet=True,
     )
     assert trained
-    trained.predict(pairs[:BATCH])
-    started = time.perf_counter()
-    trained.predict(pairs)
-    seconds = time.perf_counter() - started
-    return {"train": trained.metrics["rows_per_second"], "predict": len(pairs) / seconds}
+    return trained

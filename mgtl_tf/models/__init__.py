@@ -6,7 +6,13 @@ open any of them, and a saved `run.model`.
 """
 
 from mgtl_tf.data.features.layout import Layout
-from mgtl_tf.models import members, outputs, predictors, preprocessing  # noqa: F401  (they register)
+from mgtl_tf.models import (  # noqa: F401  (they register)
+    cross_encoder,
+    members,
+    outputs,
+    predictors,
+    preprocessing,
+)
 from mgtl_tf.models.optimizer import LazyAdam
 from mgtl_tf.models.pairs import Dam, PairDiscriminator, PairSelector
 from mgtl_tf.models.tables import CtrTower, Discriminator, Selector

@@ -69,6 +69,7 @@ def test_a_fresh_process_and_keras_give_the_scores_of_predict(run):
         expected = run.predict(pd.DataFrame(sent)).probability
     served = python("-c", SERVE, run.export_dir, json.dumps(sent))
     np.testing.assert_allclose(json.loads(served.stdout), expected, atol=1e-5)
+    assert any(isinstance(layer, cross_encoder.BlendedEncoders) for layer in run.model.layers)
     np.testing.assert_allclose(run.model(sent)["probability"], expected, atol=1e-5)
 
 
