@@ -40,7 +40,7 @@ def going(record: Arrays, outcome: Outcome, schedule: Schedule) -> list[bool]:
 
 def _overfits(record: Arrays, losses: np.ndarray) -> np.ndarray:
     """Whether each member's loss keeps rising, and is by now too high to earn its weights a share.
-    Patience would take most of an epoch to say so, which on a large source is most of the run."""
+    On a large source, patience would take most of an epoch to say so."""
     behind = _likelihood(record, losses[-1]) - _likelihood(record, losses.min(0))
     return (np.diff(losses[-1 - RISES :], axis=0) > 0).all(0) & (behind < np.log(LEAST_SHARE))
 
