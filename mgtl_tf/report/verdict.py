@@ -72,7 +72,9 @@ class Verdict:
         score = objective.estimate(metric, rows, self.delivered).value
         if score < TOO_GOOD or objective.estimate(metric, rows, guesses(self.data)).value > 0.9:
             return []
-        return [name for name, loss in self.reliance.items() if loss >= most / 3][:3]
+        names = [name for name, loss in self.reliance.items() if loss >= most / 3][:3]
+        # A matcher that needs both of its sentences is doing its job.
+        return [] if self.data.preprocessor.one_vocabulary and len(names) > 1 else names
 
     @property
     def recommendation(self) -> str:

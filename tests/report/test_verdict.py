@@ -42,6 +42,15 @@ def test_the_recommendation_follows_the_evidence(rows, ours, alone, recommendati
     assert caution in verdict.caution if caution else verdict.caution is None
 
 
+@pytest.mark.parametrize(("premise", "suspects"), [(0.4, []), (0.01, ["hypothesis"])])
+def test_a_good_matcher_is_suspect_only_if_one_sentence_is_enough(premise, suspects):
+    test, _ = graded_rows(1000)
+    data = SimpleNamespace(test=test, objective=Binary(Labels()).adapted(np.ones((1, 2))))
+    data.target, data.preprocessor = SimpleNamespace(weight=1), SimpleNamespace(one_vocabulary=True)
+    perfect, reliance = 8 * test.label[:, None] - 4, {"hypothesis": 0.5, "premise": premise}
+    assert Verdict(data, perfect, perfect, None, reliance).suspects == suspects
+
+
 def test_precision_and_recall_are_scikit_learns():
     test, outputs = graded_rows(2000)
     found = decisions.by_threshold(test, outputs)
