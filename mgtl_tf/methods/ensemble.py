@@ -16,6 +16,7 @@ from mgtl_tf.data.store.dataset import Data
 from mgtl_tf.data.store.rows import DROPPED_WEIGHT, FOLDS, Rows
 from mgtl_tf.methods.base import Batch, Logs, Method, Phase, for_each
 from mgtl_tf.methods.learner import Learner
+from mgtl_tf.methods.recipe import Schedule
 from mgtl_tf.models.id_statistics import IdStatistics
 from mgtl_tf.models.members import Pack
 from mgtl_tf.models.optimizer import LazyAdam
@@ -25,6 +26,8 @@ from mgtl_tf.workers import ALONE, Workers
 SAMPLED_ROWS = 20_000
 DECAY_STEPS = 100  # in an epoch, above which `Member.weight_decay` shrinks
 PATIENCE_SHARE = 0.6  # of the recipe's, with a source: a mean of towers validates more smoothly
+# Of the source: about the most rows between validations, and the fewest that may pass with no gain.
+VALIDATED_ROWS, PATIENT_ROWS = 200_000, 600_000
 FEWEST_STEPS = 400  # on a small source, the loss may stall for a while before crosses are learnt
 
 
@@ -68,12 +71,25 @@ def ensemble_phase(
         return replace(own, target=data.with_validation or data.target)
 
     if source:
-        patience = math.ceil(PATIENCE_SHARE * schedule.patience)
-        schedule = replace(schedule, fewest_steps=FEWEST_STEPS, patience=patience)
+        schedule = for_source(schedule)
     if keep_rate is not None:
         schedule = method.recipe.for_selection(schedule, keep_rate)
     phase = Phase(name, episode, schedule, learners, validates=True, data=fed)
     return replace(phase, is_training=is_training)
+
+
+def for_source(schedule: Schedule) -> Schedule:
+    """The recipe validates and waits by epochs. On millions of rows, a member may be at its best
+    within a small part of one."""
+    rows = schedule.source_batch * schedule.episode_length
+    every = min(schedule.validate_every, math.ceil(VALIDATED_ROWS / rows))
+    return replace(
+        schedule,
+        validate_every=every,
+        patience=math.ceil(PATIENCE_SHARE * schedule.patience * schedule.validate_every / every),
+        first_patience=max(math.ceil(PATIENT_ROWS / (every * rows)), 3),
+        fewest_steps=FEWEST_STEPS,
+    )
 
 
 def _learner(method: Method, pack: Pack, member: Member, epoch: float) -> Learner:

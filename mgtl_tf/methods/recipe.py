@@ -2,6 +2,7 @@
 comparisons are fair."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,6 +29,7 @@ class Schedule:
     averaging: float = 0.0
     epoch: float = 1.0  # steps in one pass over the source, or over the target if it reads none
     fewest_steps: int = 0  # before which patience does not run out
+    first_patience: int = sys.maxsize  # if less, patience grows from it, as a third of the phase
 
     @property
     def steps(self) -> int:

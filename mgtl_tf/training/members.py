@@ -26,7 +26,8 @@ def going(record: Arrays, outcome: Outcome, schedule: Schedule) -> list[bool]:
     """Which members should train on: those whose latest validations hold a gain on all before, or
     are still falling. A slow learner's loss may rise for a while after an early low."""
     is_trained = np.array([point.step > UNTRAINED_STEPS for point in outcome.curve])
-    losses, window = record["losses"][is_trained], schedule.patience
+    losses = record["losses"][is_trained]
+    window = min(max(len(losses) // 3, schedule.first_patience), schedule.patience)
     goes_on = np.ones(len(outcome.member_steps), bool)
     if outcome.steps >= YOUNG_STEPS and len(losses) > RISES:
         goes_on &= ~_overfits(record, losses)

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -13,12 +14,13 @@ from mgtl_tf.data.features.layout import Layout
 from mgtl_tf.data.schema.labels import Labels
 from mgtl_tf.data.store.rows import Rows
 from mgtl_tf.methods.base import Outcome, Point
-from mgtl_tf.methods.ensemble import ensemble_phase
+from mgtl_tf.methods.ensemble import ensemble_phase, for_source
 from mgtl_tf.methods.recipe import Schedule
 from mgtl_tf.models.id_statistics import IdStatistics
 from mgtl_tf.models.packed import Crosses
 from mgtl_tf.objectives import Binary
 from mgtl_tf.objectives.calibration import member_shares
+from mgtl_tf.resolve import resolve
 from mgtl_tf.runs.warm_start import EarlierRun
 from mgtl_tf.training import members
 from mgtl_tf.training.batches import episode_batches
@@ -253,11 +255,31 @@ def test_a_member_that_overfits_does_not_wait_for_its_patience(losses, arguments
     assert is_going(losses, patience=9, **arguments) == goes_on
 
 
-def is_going(losses, patience, rows=1000, every=100):
+@pytest.mark.parametrize(
+    ("source_rows", "validated_rows", "waited_rows"),
+    [(100_000, 25_600, 230_400), (2_000_000, 200_000, 600_000), (50_000_000, 204_800, 614_400)],
+)
+def test_a_large_source_delays_neither_validation_nor_an_early_stop(
+    source_rows, validated_rows, waited_rows
+):
+    data = SimpleNamespace(source=range(source_rows), target=range(5000))
+    schedule = for_source(resolve(["gin/rec.gin"], []).recipe.schedule(data))
+    rows = schedule.source_batch * schedule.episode_length * schedule.validate_every
+    assert rows == validated_rows
+    assert rows * min(schedule.first_patience, schedule.patience) == waited_rows
+
+
+@pytest.mark.parametrize(("falling", "goes_on"), [(3, False), (12, True)])
+def test_patience_grows_with_the_phase(falling, goes_on):
+    losses = np.r_[np.linspace(0.6, 0.5, falling), [0.5] * 3]
+    assert is_going(losses, patience=9, first_patience=3) == goes_on
+
+
+def is_going(losses, rows=1000, every=100, **patience):
     curve = [Point(every * (1 + place), 0, 0, 0, 0, 0) for place in range(len(losses))]
     outcome = Outcome("", steps=curve[-1].step, curve=curve, member_steps=[0])
     record = {"losses": np.c_[losses], "outputs": np.zeros((rows, 1, 1))}
-    return members.going(record, outcome, Schedule(1, 1, every, 10, patience=patience))[0]
+    return members.going(record, outcome, Schedule(1, 1, every, 10, **patience))[0]
 
 
 def test_a_member_that_has_stopped_takes_no_more_steps():
