@@ -21,8 +21,9 @@ def assign(variables: State, values: Mapping[str, np.ndarray]) -> None:
 
 def blend(values: Arrays, name: str, other: np.ndarray, share: float) -> None:
     """Moves one of the `values` that `share` of the way to `other`."""
+    values[name] -= other
     values[name] *= 1 - share
-    values[name] += share * other
+    values[name] += other
 
 
 @contextmanager
