@@ -1,5 +1,9 @@
 """Each fast layer against the plain arithmetic that it stands for."""
 
+import gc
+import weakref
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -265,3 +269,15 @@ def test_dropout_drops_its_share_afresh_and_keeps_the_mean():
     assert np.mean((first == 0) & (second == 0)) == pytest.approx(0.25**2, abs=0.01)
     assert first.mean() == pytest.approx(1, abs=0.01)
     assert np.array_equal(layer(ones), ones)
+
+
+def test_a_custom_gradient_lives_as_long_as_its_graph_and_no_longer():
+    vectors, places = variable(3, 2), tf.constant([0, 2])
+    traced = tf.function(partial(looked_up, vectors, places, tf.range(2), 2), autograph=False)
+    graph = weakref.ref(traced.get_concrete_function().graph)
+    gc.collect()
+    assert_same_values_and_gradients(traced, partial(tf.gather, vectors, places), [vectors])
+    del traced
+    while gc.collect():
+        pass
+    assert graph() is None

@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from mgtl_tf.models.base import Embedded
 from mgtl_tf.models.dam import SIDES, DecomposableAttention, WordEmbeddings, attention, by_side
+from mgtl_tf.models.fast.gradients import custom_gradient
 from mgtl_tf.models.fast.pooling import placed, pooled_mean, rows_or_zeros
 
 
@@ -39,7 +40,7 @@ class Sentences:
     def grid(self, per_word: tf.Tensor) -> tf.Tensor:
         """[words, width] → [rows, longest, width], with zeros as padding."""
 
-        @tf.custom_gradient
+        @custom_gradient
         def spread(values: tf.Tensor) -> tuple:
             def gradient(upstream: tf.Tensor) -> tf.Tensor:  # which skips the padding
                 return tf.math.unsorted_segment_sum(upstream, self.places, tf.shape(values)[0])
@@ -51,7 +52,7 @@ class Sentences:
     def flat(self, grid: tf.Tensor) -> tf.Tensor:
         """[rows, longest, width] → [tokens, width]."""
 
-        @tf.custom_gradient
+        @custom_gradient
         def pack(values: tf.Tensor) -> tuple:
             def gradient(upstream: tf.Tensor) -> tf.Tensor:  # gathering beats scattering
                 cells = self.row * tf.shape(values)[1] + tf.cast(self.cells[:, 1], tf.int32)

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from mgtl_tf.models.fast.gradients import custom_gradient
+
 # From this width the sparse product leaves its plain loop for a much slower one.
 WIDE = 32
 CACHED_FIELDS = 16  # whose vectors stay in a core's cache while every row visits them
@@ -46,7 +48,7 @@ def sum_of_fields(vectors: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
 def placed(vectors: tf.Tensor, places: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     """[count, width], with each vector at its own place and zeros elsewhere."""
 
-    @tf.custom_gradient
+    @custom_gradient
     def place(rows: tf.Tensor) -> tuple:
         origins = _spread(tf.range(tf.size(places)), places, count)
         return rows_or_zeros(rows, origins), lambda upstream: tf.gather(upstream, places)
@@ -69,7 +71,7 @@ def _pooled(
 ) -> tf.Tensor:
     """`add_up(vectors)`. Its gradient is the same sum with places and segments swapped."""
 
-    @tf.custom_gradient
+    @custom_gradient
     def pool(rows: tf.Tensor) -> tuple:
         def gradient(upstream: tf.Tensor) -> tf.Tensor:
             add = _add_up_unsorted if rows.shape[-1] >= WIDE else _add_up
