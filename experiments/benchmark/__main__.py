@@ -5,6 +5,7 @@ python -m experiments.benchmark [PART…]
 steps     the MGTL step beside the yardstick and DeepCTR, with peak memory
 commands  the whole command on --tasks, beside CatBoost and the checkout --against
 race      the time to DeepCTR's best validation AUC, from 2 million rows
+scoring   predict and select on a million rows, beside the checkout --against
 files     the commands and the export, on a small input and on ten times that
 rates     training, predict and select from Parquet, against the same networks fed from memory
 scale     time and peak memory with a source or target of 2 and 20 million rows; takes 20 GB
@@ -23,6 +24,7 @@ from experiments.benchmark import (
     race,
     rates,
     scale,
+    scoring,
     states,
     steps,
     workers,
@@ -32,7 +34,7 @@ from experiments.common import show
 # Those that measure memory run first, since a child process inherits this one's peak.
 PARTS = {
     part.__name__.rpartition(".")[2]: part
-    for part in (steps, scale, commands, race, files, rates, workers, encoder, states)
+    for part in (steps, scale, commands, race, scoring, files, rates, workers, encoder, states)
 }
 
 
