@@ -26,8 +26,8 @@ from mgtl_tf.workers import ALONE, Workers
 SAMPLED_ROWS = 20_000
 DECAY_STEPS = 100  # in an epoch, above which `Member.weight_decay` shrinks
 PATIENCE_SHARE = 0.6  # of the recipe's, with a source: a mean of towers validates more smoothly
-# Of the source: about the most rows between validations, and the fewest that may pass with no gain.
-VALIDATED_ROWS, PATIENT_ROWS = 200_000, 600_000
+VALIDATED_ROWS = 200_000  # about the most source rows between two validations
+PATIENT_ROWS = 600_000  # source rows with no gain, after which a young member may stop
 FEWEST_STEPS = 400  # on a small source, the loss may stall for a while before crosses are learnt
 
 

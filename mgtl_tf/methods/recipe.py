@@ -29,7 +29,8 @@ class Schedule:
     averaging: float = 0.0
     epoch: float = 1.0  # steps in one pass over the source, or over the target if it reads none
     fewest_steps: int = 0  # before which patience does not run out
-    first_patience: int = sys.maxsize  # if less, patience grows from it, as a third of the phase
+    # An ensemble waits for a third of its validations so far: at least this, at most `patience`.
+    first_patience: int = sys.maxsize
 
     @property
     def steps(self) -> int:
