@@ -62,13 +62,14 @@ class FieldEmbeddings(Embeddings):
             self.curves.adapt(id_counts)
 
     def precompute(self) -> None:
-        """Adds the curves to the table once, and not at each lookup."""
-        self._final = self.table.value
+        """Adds the curves to the table once, and not at each lookup. Padding becomes zeros."""
+        final = self.table.value.numpy()
+        final[0] = 0
         if self.curves:
-            final, ids = self.table.value.numpy(), self.curves.ids()
+            ids = self.curves.ids()
             for part in np.split(ids, range(1 << 16, len(ids), 1 << 16)):
                 final[part] += self.curves(part).numpy()
-            self._final = tf.Variable(final, trainable=False)
+        self._final = tf.Variable(final, trainable=False)
 
     def call(self, ids: tf.Tensor, training: bool = False) -> Embedded:
         return self.pool(tf.cast(ids, tf.int32), np.arange(len(self.layout)), training)
@@ -79,27 +80,49 @@ class FieldEmbeddings(Embeddings):
         if training and self.seeds:
             is_dropped = keras.random.uniform(tf.shape(ids), seed=self.seeds) < self.id_dropout
             ids = tf.where(is_dropped, layout.unseen, ids)
-        slots = np.flatnonzero(np.isin(layout.field_of_slot, np.setdiff1d(fields, layout.vectors)))
-        flat = tf.reshape(
-            ids if len(slots) == ids.shape[1] else tf.gather(ids, slots, axis=1), [-1]
-        )
-        place = np.searchsorted(fields, layout.field_of_slot[slots]).astype(np.int32)
-        cell = tf.reshape(tf.range(rows)[:, None] * len(fields) + place, [-1])  # row and field
-        filled = tf.where(flat > 0)[:, 0]
-        flat, cell = tf.gather(flat, filled), tf.gather(cell, filled)
         if self._final is not None and not training:
-            vectors, places = self._final, flat
+            pooled = self._from_final(ids, fields)
         else:
-            distinct, places, uses = tf.unique_with_counts(flat)
+            filled, cells = self._filled(ids, fields)
+            distinct, places, uses = tf.unique_with_counts(filled)
             vectors = self.look_up(distinct, uses, rows, training)
-        has_lists = len(np.unique(place)) < len(place)
-        means = (pooled_mean if has_lists else looked_up)(vectors, places, cell, rows * len(fields))
-        pooled = tf.reshape(means, [rows, len(fields), self.width])
+            pool = pooled_mean if self._is_list(fields).any() else looked_up
+            pooled = self._by_field(pool(vectors, places, cells, rows * len(fields)), fields)
         for field in layout.vectors:
             pooled += self._project(field, ids, training)[:, None] * (fields == field)[
                 :, None
             ].astype(np.float32)
         return pooled
+
+    def _from_final(self, ids: tf.Tensor, fields: np.ndarray) -> tf.Tensor:
+        """Lists alone are pooled, since a gather is faster."""
+        layout, table = self.layout, tf.convert_to_tensor(self._final)
+
+        def vectors(alike: np.ndarray) -> tf.Tensor:
+            if self._is_list(alike).any():
+                means = pooled_mean(table, *self._filled(ids, alike), tf.shape(ids)[0] * len(alike))
+                return self._by_field(means, alike)
+            own = _columns(ids, np.searchsorted(layout.field_of_slot, alike))
+            return tf.gather(table, own * np.isin(alike, layout.vectors, invert=True))
+
+        stretches = np.split(fields, 1 + np.flatnonzero(np.diff(self._is_list(fields))))
+        return tf.concat(list(map(vectors, stretches)), 1)
+
+    def _is_list(self, fields: np.ndarray) -> np.ndarray:
+        return (np.take(self.layout.slots, fields) > 1) & ~np.isin(fields, self.layout.vectors)
+
+    def _filled(self, ids: tf.Tensor, fields: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:
+        """These fields' ids less the padding, and each one's cell: its row and field as one."""
+        layout = self.layout
+        slots = np.flatnonzero(np.isin(layout.field_of_slot, np.setdiff1d(fields, layout.vectors)))
+        place = np.searchsorted(fields, layout.field_of_slot[slots]).astype(np.int32)
+        cells = tf.reshape(tf.range(tf.shape(ids)[0])[:, None] * len(fields) + place, [-1])
+        flat = tf.reshape(_columns(ids, slots), [-1])
+        filled = tf.where(flat > 0)[:, 0]
+        return tf.gather(flat, filled), tf.gather(cells, filled)
+
+    def _by_field(self, cells: tf.Tensor, fields: np.ndarray) -> tf.Tensor:
+        return tf.reshape(cells, [-1, len(fields), self.width])
 
     def look_up(
         self, ids: tf.Tensor, uses: tf.Tensor, rows: tf.Tensor, training: bool
@@ -133,3 +156,10 @@ class FieldEmbeddings(Embeddings):
         else:
             matrix = self._read(tf.constant(own), tf.fill([len(own)], rows), rows, training)
         return tf.matmul(numbers, matrix) / (LEVELS_PER_DEVIATION * len(own) ** 0.5)
+
+
+def _columns(ids: tf.Tensor, slots: np.ndarray) -> tf.Tensor:
+    """A gather of single numbers is slow, so neighbours are sliced."""
+    if len(slots) and slots[-1] - slots[0] == len(slots) - 1:
+        return ids[:, slots[0] : slots[-1] + 1]
+    return tf.gather(ids, slots, axis=1)

@@ -150,6 +150,30 @@ def test_precomputed_tables_give_the_same(width):
     assert not any(read is embeddings.table.value for read in traced.variables)
 
 
+LAYOUTS = {
+    "no list": Layout([30, 400]),
+    "lists alone": Layout([30, 400], [3, 2]),
+    "a list first": Layout([30, 400, 5], [3, 1, 1]),
+    "a vector and a list": Layout([256, 30, 400, 5], [4, 1, 3, 1], vectors=[0]),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_a_request_gets_the_same_vectors_and_copies_no_table(layout):
+    embeddings = FieldEmbeddings(layout, 32, knots=4)
+    ids = layout.join(np.random.default_rng(0).integers(-1, 5, (20, sum(layout.slots))))
+    expected = embeddings(ids)
+    precompute([embeddings])
+    traced = tf.function(lambda: embeddings(ids), autograph=False).get_concrete_function()
+    np.testing.assert_allclose(traced(), expected, atol=1e-6)
+    large = {
+        op.type
+        for op in traced.graph.get_operations()
+        if any(out.shape.rank == 2 and (out.shape[0] or 0) > 400 for out in op.outputs)
+    }
+    assert large - {"IdentityN"} == {"ReadVariableOp"}
+
+
 def test_an_epoch_of_penalties_adds_up_to_the_tables_norm():
     layout, ids = Layout(LAYOUT.sizes, LAYOUT.slots, [False] * 4), random_ids(60)
     counts = np.bincount(ids.numpy().ravel(), minlength=layout.table_size)
