@@ -186,7 +186,7 @@ class Method(ABC):
     def source_scores(self, rows: Rows) -> np.ndarray:
         """The same for arrays of any length."""
         places = np.arange(len(rows.ids))
-        return in_batches(lambda at: self.source_score(rows.take(at)), places, 8192, threads=0)
+        return in_batches(lambda at: self.source_score(rows.take(at)), places, 8192)
 
     @property
     def scores_source(self) -> bool:

@@ -52,17 +52,11 @@ def export(
 
 def _module(preprocessor: Preprocessor, score: Callable) -> tuple[tf.Module, dict[str, Any]]:
     columns, names = preprocessor.columns, signature.input_names(preprocessor.columns)
-    raw_specs = [column.raw_spec for column in columns]
 
     def traced(*specs: tf.TensorSpec) -> Callable:
         return tf.function(input_signature=specs, autograph=False)
 
-    @traced(*tf.nest.flatten(raw_specs))
-    def encode(*values: tf.Tensor) -> tuple:
-        return preprocessor(
-            dict(zip(names, tf.nest.pack_sequence_as(raw_specs, values), strict=True))
-        )
-
+    encode = preprocessor.traced
     network = traced(tf.TensorSpec([None, preprocessor.slots], tf.int32))(score)
 
     def scored(raw: Any) -> dict[str, tf.Tensor]:

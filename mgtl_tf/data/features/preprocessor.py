@@ -1,7 +1,7 @@
 """A run's columns and fields: everything between a file's rows and a network's input."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -80,6 +80,16 @@ class Preprocessor:
 
     def __call__(self, raw: Raw) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         return self.encode({column.name: column.clean(raw[column.name]) for column in self.columns})
+
+    @cached_property
+    def traced(self) -> Callable:
+        """The call, on all columns' raw tensors in a row. Exports share its one graph."""
+        names, specs = [c.name for c in self.columns], [c.raw_spec for c in self.columns]
+
+        def encode(*values: tf.Tensor) -> tuple:
+            return self(dict(zip(names, tf.nest.pack_sequence_as(specs, values), strict=True)))
+
+        return tf.function(encode, input_signature=tf.nest.flatten(specs), autograph=False)
 
     def encode(self, clean: Clean) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """Ids of shape [rows, slots], and by column the number of rows that did not fit."""

@@ -54,7 +54,7 @@ class Context:
         fields = [self.fields[place] for place in places]
         own = [column for column in self.columns if any(f.column == column.name for f in fields)]
         columns = list(dict.fromkeys([*preprocessor.columns, *own]))
-        return replace(preprocessor, columns=columns, context=fields)
+        return replace(preprocessor, columns=columns, context=fields) if fields else preprocessor
 
     @cached_property
     def _encode(self) -> Callable[[Raw], tf.Tensor]:
