@@ -95,7 +95,7 @@ class FieldEmbeddings(Embeddings):
         return pooled
 
     def _from_final(self, ids: tf.Tensor, fields: np.ndarray) -> tf.Tensor:
-        """Lists alone are pooled, since a gather is faster."""
+        """`pool` from the precomputed table. Fields that hold one id need only a gather."""
         layout, table = self.layout, tf.convert_to_tensor(self._final)
 
         def vectors(alike: np.ndarray) -> tf.Tensor:
@@ -103,6 +103,7 @@ class FieldEmbeddings(Embeddings):
                 means = pooled_mean(table, *self._filled(ids, alike), tf.shape(ids)[0] * len(alike))
                 return self._by_field(means, alike)
             own = _columns(ids, np.searchsorted(layout.field_of_slot, alike))
+            # A vector field reads the padding's zeros, to which `pool` adds its projection.
             return tf.gather(table, own * np.isin(alike, layout.vectors, invert=True))
 
         stretches = np.split(fields, 1 + np.flatnonzero(np.diff(self._is_list(fields))))
@@ -159,7 +160,7 @@ class FieldEmbeddings(Embeddings):
 
 
 def _columns(ids: tf.Tensor, slots: np.ndarray) -> tf.Tensor:
-    """A gather of single numbers is slow, so neighbours are sliced."""
+    """`ids[:, slots]`. Adjacent slots are sliced, since gathering single numbers is slow."""
     if len(slots) and slots[-1] - slots[0] == len(slots) - 1:
         return ids[:, slots[0] : slots[-1] + 1]
     return tf.gather(ids, slots, axis=1)

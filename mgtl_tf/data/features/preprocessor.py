@@ -83,7 +83,7 @@ class Preprocessor:
 
     @cached_property
     def traced(self) -> Callable:
-        """The call, on all columns' raw tensors in a row. Exports share its one graph."""
+        """`__call__` as one graph that all exports share. It takes the raw tensors flattened."""
         names, specs = [c.name for c in self.columns], [c.raw_spec for c in self.columns]
 
         def encode(*values: tf.Tensor) -> tuple:
