@@ -41,8 +41,10 @@ class Mixed:
         if values.shape[0] is not None:
             return tf.cast(values @ kernel, tf.float32)
         rows = tf.shape(values)[0]
-        padded = tf.pad(values, [[0, -rows % ROW_MULTIPLE], [0, 0]])
-        return tf.cast((padded @ kernel)[:rows], tf.float32)
+        # `pad`, and a slice's gradient, are far slower in bfloat16 than joining and splitting.
+        spare = tf.zeros([-rows % ROW_MULTIPLE, values.shape[1]], tf.bfloat16)
+        product, _ = tf.split(tf.concat([values, spare], 0) @ kernel, [rows, -1])
+        return tf.cast(tf.ensure_shape(product, [None, kernel.shape[1]]), tf.float32)
 
 
 @register
